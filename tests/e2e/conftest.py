@@ -1,0 +1,35 @@
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import debezium  # noqa: E402
+from harness.events import Feed  # noqa: E402
+from harness.kafka import Kafka  # noqa: E402
+from harness.sandbox import sandbox  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def kafka():
+    return Kafka()
+
+
+@pytest.fixture
+def box(kafka, tmp_path):
+    with sandbox(kafka, tmp_path) as box:
+        yield box
+
+
+@pytest.fixture
+def db(box):
+    with debezium.database(box.name) as db:
+        yield db
+
+
+@pytest.fixture
+def feed(kafka, box):
+    """A hand-fed topic with 60 rows, which `box` is set to read into the table `items`."""
+    feed = Feed(kafka, box.name, "items")
+    feed.write(range(60))
+    box.source(topics=[feed.topic])
+    box.table("items")
+    return feed

@@ -1,0 +1,87 @@
+"""Debezium messages made by hand, for what a real connector would never send."""
+
+import io
+import json
+import time
+from decimal import Decimal
+from typing import Any
+
+import fastavro
+import requests
+
+from harness import setting
+from harness.kafka import Kafka, Place
+
+PARTITIONS = 3
+MONEY = {
+    "type": "bytes",
+    "logicalType": "decimal",
+    "precision": 10,
+    "scale": 2,
+    "connect.name": "org.apache.kafka.connect.data.Decimal",
+    "connect.parameters": {"scale": "2", "connect.decimal.precision": "10"},
+}
+
+
+def record(name: str, /, **fields: Any) -> dict[str, Any]:
+    return {"type": "record", "name": name, "fields": [{"name": n, "type": kind} for n, kind in fields.items()]}
+
+
+def schemas(namespace: str, text_column: str) -> dict[str, dict[str, Any]]:
+    source = record(
+        "io.debezium.connector.postgresql.Source", version="string", connector="string", name="string", ts_ms="long",
+        snapshot="string", db="string", schema="string", table="string", lsn=["null", "long"],
+    )  # fmt: skip
+    row = record(f"{namespace}.Value", id="long", **{text_column: "string"}, balance=MONEY)
+    envelope = record(f"{namespace}.Envelope", before=["null", row], after=["null", row["name"]], source=source,
+                      op="string", ts_ms=["null", "long"])  # fmt: skip
+    return {"key": record(f"{namespace}.Key", id="long"), "value": envelope}
+
+
+class Feed:
+    """The Avro topic of a table (id, a text column, balance), and the rows that its good messages leave."""
+
+    def __init__(self, kafka: Kafka, prefix: str, table: str, text_column: str = "memo") -> None:
+        self.kafka, self.prefix, self.table, self.text_column = kafka, prefix, table, text_column
+        self.topic = f"{prefix}.public.{table}"
+        self.schemas = schemas(self.topic, text_column)
+        self.ids = {part: self.register(part) for part in self.schemas}
+        self.live: dict[int, dict[str, Any]] = {}
+        self.sent: list[Place] = []
+        self.lsn = 0
+        kafka.create(self.topic, PARTITIONS)
+
+    def register(self, part: str) -> int:
+        url = f"{setting('SLUICEBOX_TEST_REGISTRY')}/subjects/{self.topic}-{part}/versions"
+        reply = requests.post(url, json={"schema": json.dumps(self.schemas[part])}, timeout=60)
+        reply.raise_for_status()
+        return reply.json()["id"]
+
+    def encode(self, part: str, datum: dict[str, Any]) -> bytes:
+        body = io.BytesIO()
+        fastavro.schemaless_writer(body, self.schemas[part], datum)
+        return b"\0" + self.ids[part].to_bytes(4, "big") + body.getvalue()
+
+    def message(self, key: int, text: str, cents: int) -> tuple[bytes, bytes]:
+        self.lsn += 100
+        now = time.time_ns() // 1_000_000
+        source = {
+            "version": "3.7.1.Final", "connector": "postgresql", "name": self.prefix, "ts_ms": now,
+            "snapshot": "false", "db": "bank", "schema": "public", "table": self.table, "lsn": self.lsn,
+        }  # fmt: skip
+        balance = cents.to_bytes(cents.bit_length() // 8 + 1, "big", signed=True)
+        after = {"id": key, self.text_column: text, "balance": balance}
+        event = {"before": None, "after": after, "source": source, "op": "u" if key in self.live else "c", "ts_ms": now}
+        return self.encode("key", {"id": key}), self.encode("value", event)
+
+    def write(self, keys: range, text: str = "row") -> None:
+        """Inserts or updates each key."""
+        for key in keys:
+            row = {"id": key, self.text_column: f"{text} {key}", "balance": Decimal(self.lsn - 501).scaleb(-2)}
+            message = self.message(key, row[self.text_column], self.lsn - 501)
+            self.sent.append(self.kafka.send(self.topic, *message, partition=key % PARTITIONS))
+            self.live[key] = row
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        return [self.live[key] for key in sorted(self.live)]

@@ -1,0 +1,68 @@
+"""Stand-ins on loopback for a service that is down, late or empty."""
+
+import select
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler
+from socketserver import BaseRequestHandler, ThreadingTCPServer
+from urllib.parse import urlsplit
+
+
+class Server(ThreadingTCPServer):
+    """Holds its port from the start, but refuses connections until it is opened."""
+
+    daemon_threads = True
+
+    def __init__(self, handler: type[BaseRequestHandler]) -> None:
+        super().__init__(("127.0.0.1", 0), handler, bind_and_activate=False)
+        self.server_bind()
+        self.address = f"127.0.0.1:{self.server_address[1]}"
+        self.serving = threading.Thread(target=self.serve_forever, args=[0.05])
+
+    def open(self) -> None:
+        self.server_activate()
+        self.serving.start()
+
+    def server_close(self) -> None:
+        if self.serving.is_alive():
+            self.shutdown()
+        super().server_close()
+
+
+@contextmanager
+def late(url: str) -> Iterator[tuple[Server, str]]:
+    """A forwarder to `url`, not yet open, and the URL that leads through it."""
+    target = urlsplit(url)
+
+    class Forward(BaseRequestHandler):
+        def handle(self) -> None:
+            with socket.create_connection((target.hostname, target.port)) as upstream, suppress(ConnectionError):
+                other = {self.request: upstream, upstream: self.request}
+                while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+                    other[ready].sendall(data)
+
+    with Server(Forward) as server:
+        yield server, target._replace(netloc=server.address).geturl()
+
+
+@contextmanager
+def dead_address() -> Iterator[str]:
+    with Server(BaseRequestHandler) as server:
+        yield server.address
+
+
+@contextmanager
+def empty_registry() -> Iterator[str]:
+    class NotFound(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            listing = self.path.rstrip("/").endswith("/subjects")
+            self.send_response(200 if listing else 404)
+            self.send_header("Content-Type", "application/vnd.schemaregistry.v1+json")
+            self.end_headers()
+            self.wfile.write(b"[]" if listing else b'{"error_code": 40403, "message": "Schema not found"}')
+
+    with Server(NotFound) as server:
+        server.open()
+        yield f"http://{server.address}"

@@ -1,0 +1,115 @@
+"""The binary under test, with a config, a lake and logs in a folder of their own."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import boto3
+import yaml
+
+from harness import setting, wait_for
+from harness.lake import Lake
+
+OK, FAILED, BAD_CONFIG, HELD, AUDIT_FAILED = range(5)
+
+
+def kms_alias(name: str) -> str:
+    kms = boto3.client("kms", "us-east-1", endpoint_url=setting("AWS_ENDPOINT_URL"),
+                       aws_access_key_id="testing", aws_secret_access_key="testing-only")  # fmt: skip
+    kms.create_alias(AliasName=f"alias/{name}", TargetKeyId=kms.create_key()["KeyMetadata"]["KeyId"])
+    return f"alias/{name}"
+
+
+@dataclass
+class Process:
+    popen: subprocess.Popen
+    stdout_file: Path
+    stderr_file: Path
+
+    @property
+    def stdout(self) -> str:
+        return self.stdout_file.read_text()
+
+    @property
+    def stderr(self) -> str:
+        return self.stderr_file.read_text(errors="replace")
+
+    def exits(self, *codes: int) -> "Process":
+        wait_for(f"{self.popen.args[1:]} to exit; see {self.stderr_file}", lambda: self.popen.poll() is not None, 120)
+        assert self.popen.returncode in codes, f"{self.popen.args[1:]}\n{self.stderr[-4000:]}"
+        assert "panicked at" not in self.stderr, self.stderr[-4000:]
+        return self
+
+    def until(self, what: str, probe) -> None:
+        """Waits for something that this process should bring about while it runs."""
+
+        def happened() -> bool:
+            assert self.popen.poll() is None, f"exited with {self.popen.returncode}\n{self.stderr[-4000:]}"
+            return probe()
+
+        wait_for(f"{what}; see {self.stderr_file}", happened)
+
+
+class Sluicebox:
+    def __init__(self, name: str, folder: Path, brokers: str) -> None:
+        self.name, self.folder = name, folder
+        self.lake = Lake(folder / "lake")
+        self.dead_letter_topic = f"{name}.dlq"
+        self.processes: list[Process] = []
+        self.config: dict[str, Any] = {
+            "name": name,
+            # A killed worker stays in the group until its session times out.
+            "kafka": {"brokers": brokers, "properties": {"session.timeout.ms": "6000", "heartbeat.interval.ms": "500"}},
+            "lake": {"url": "./lake"},
+            "keys": {"file": "./master.key"},
+            "batch": {"interval": "300ms", "max_records": 1000},
+            "dead_letter": {"topic": self.dead_letter_topic},
+            "sources": {},
+            "tables": {},
+        }
+        # Nothing else is inherited, so that the binary cannot find the developer's own AWS account.
+        self.environment = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(folder),
+            "RUST_LOG": "info",
+            "RUST_BACKTRACE": "1",
+            "AWS_ENDPOINT_URL": setting("AWS_ENDPOINT_URL"),
+            "AWS_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": "testing",
+            "AWS_SECRET_ACCESS_KEY": "testing-only",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
+
+    def source(self, encoding: str = "avro", **settings: Any) -> None:
+        """Sets the one source, `core`."""
+        registry = {"registry": {"url": setting("SLUICEBOX_TEST_REGISTRY")}} if encoding == "avro" else {}
+        common = {"format": "debezium", "encoding": "avro" if registry else "json", "start_from": "earliest"}
+        self.config["sources"]["core"] = {**common, **registry, **settings}
+
+    def table(self, name: str, **settings: Any) -> None:
+        self.config["tables"][name] = {"source": "core", "from": f"public.{name}", **settings}
+
+    def start(self, *arguments: str) -> Process:
+        config = self.folder / "sluicebox.yaml"
+        config.write_text(yaml.safe_dump(self.config, sort_keys=False))
+        out, err = (self.folder / f"{len(self.processes)}-{arguments[0]}.{stream}" for stream in ("out", "err"))
+        command = [Path(setting("SLUICEBOX_BIN")).resolve(), *arguments, "--config", config]
+        with out.open("w") as stdout, err.open("w") as stderr:
+            popen = subprocess.Popen(command, cwd=self.folder, env=self.environment, stdout=stdout, stderr=stderr)
+        self.processes.append(Process(popen, out, err))
+        return self.processes[-1]
+
+    def run(self, *arguments: str, exits: int = OK) -> Process:
+        return self.start(*arguments).exits(exits)
+
+    def catch_up(self, exits: int = OK) -> Process:
+        if not self.processes:
+            self.run("keys", "init")
+        return self.run("run", "--until-caught-up", "--timeout", "60s", exits=exits)
+
+    def close(self) -> None:
+        for process in self.processes:
+            process.popen.kill()
+            process.popen.wait()
