@@ -1,0 +1,125 @@
+"""Runs one system once, in an emptied folder, and exits unless its result is the generator's.
+
+Anything large happens in a child process: Linux counts a parent's peak memory towards the children that it starts.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+import uuid
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from workload import BROKERS, REGISTRY, Workload
+
+BENCH = Path(__file__).resolve().parent
+MASKS = {"holder_name": "token", "ssn": "token", "email": "encrypt"}
+JSON_COLUMNS = {
+    "balance": "decimal(18,2)",
+    "credit_limit": "decimal(38,10)",
+    "opened_on": "date",
+    "updated_at": "timestamp_ntz(6)",
+    "branch_id": "int",
+}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    peak_bytes: int
+
+
+def sluicebox(binary: Path, workload: Workload, folder: Path) -> Measurement:
+    empty(folder)
+    config = folder / "sluicebox.yaml"
+    config.write_text(json.dumps(settings(workload), indent=2))
+    measure([binary, "keys", "init", "--config", config], folder, "keys")
+    whole, _ = measure([binary, "run", "--until-caught-up", "--config", config], folder, "run")
+    check = [sys.executable, str(BENCH / "check.py"), str(folder / "lake"), str(workload.expected)]
+    if subprocess.run([*check, f"--records={workload.records}"]).returncode:
+        sys.exit("Sluicebox gave a wrong result")
+    return whole
+
+
+def settings(workload: Workload) -> dict[str, Any]:
+    source: dict[str, Any] = {
+        "topics": [workload.shape.topic],
+        "format": "debezium",
+        "encoding": workload.shape.encoding,
+        "start_from": "earliest",
+    }
+    table: dict[str, Any] = {"source": "core", "from": "public.accounts", "mask": MASKS}
+    if workload.shape.encoding == "avro":
+        source["registry"] = {"url": REGISTRY}
+    else:
+        source["decimals"], table["columns"] = "text", JSON_COLUMNS
+    return {
+        "name": f"bench_{uuid.uuid4().hex[:8]}",
+        "kafka": {"brokers": BROKERS},
+        "lake": {"url": "./lake"},
+        "keys": {"file": "./master.key"},
+        "sources": {"core": source},
+        "tables": {"accounts": table},
+    }
+
+
+def flink(workload: Workload, folder: Path) -> Measurement:
+    java = ["java", "-Xmx6g", "-XX:+UseParallelGC", "-cp", f"{sys.prefix}/flink/*"]
+    return peer(
+        [*java, BENCH / "peers" / "Flink.java", workload.shape.topic, folder / "lake", "false"], workload, folder
+    )
+
+
+def spark(workload: Workload, folder: Path) -> Measurement:
+    return peer([sys.executable, BENCH / "peers" / "spark.py", workload.shape.topic, folder / "lake"], workload, folder)
+
+
+def peer(command: list[str | Path], workload: Workload, folder: Path) -> Measurement:
+    empty(folder)
+    whole, output = measure(command, folder, "run")
+    totals = last_json(output)
+    expect(folder.name, totals, workload, bronze_rows=workload.changes)
+    shutil.rmtree(folder / "lake")
+    return Measurement(totals["seconds"], whole.peak_bytes)
+
+
+def spark_reads(workload: Workload, folder: Path) -> None:
+    _, output = measure([sys.executable, BENCH / "peers" / "spark_delta.py", folder / "lake"], folder, "spark")
+    # Unlike the peers, Sluicebox keeps tombstones in bronze.
+    expect("Spark, reading Sluicebox's tables,", last_json(output), workload, bronze_rows=workload.records)
+
+
+def expect(who: str, totals: dict[str, Any], workload: Workload, bronze_rows: int) -> None:
+    found = totals["bronze_rows"], totals["live_rows"], Decimal(totals["balance"])
+    wanted = bronze_rows, workload.live_rows, Decimal(workload.balance)
+    if found != wanted:
+        sys.exit(f"{who} gave (bronze rows, silver rows, balance) {found} instead of {wanted}")
+
+
+def measure(command: list[str | Path], folder: Path, name: str) -> tuple[Measurement, str]:
+    """Times a whole process, and returns what it printed too."""
+    out, log = folder / f"{name}.out", folder / f"{name}.log"
+    with out.open("w") as stdout, log.open("w") as stderr:
+        started = time.monotonic()
+        process = subprocess.Popen(command, cwd=folder, stdout=stdout, stderr=stderr)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.monotonic() - started
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"{log.read_text()[-3000:]}\n{command[0]} exited with {process.returncode}; its log is {log}")
+    return Measurement(seconds, usage.ru_maxrss * 1024), out.read_text()
+
+
+def last_json(output: str) -> Any:
+    return json.loads([line for line in output.splitlines() if line.startswith("{")][-1])
+
+
+def empty(folder: Path) -> None:
+    if folder.exists():
+        shutil.rmtree(folder)
+    folder.mkdir(parents=True)
