@@ -1,0 +1,142 @@
+//! Avro in Confluent's framing: a zero byte, a four-byte schema id, and one datum.
+
+mod cursor;
+mod schema;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use sluicebox_change::{ColumnBuilder, Decimal, Unfit, Value};
+
+pub use self::schema::Plan;
+
+use self::cursor::Cursor;
+use crate::envelope::{Encoding, Envelope, Header, Hints, Image, Role, Unreadable};
+use crate::types::{Carrier, Meaning, Shape, Type};
+
+/// By schema id: a plan, or why the schema cannot have one.
+pub type Plans = HashMap<u32, Result<Plan, Arc<str>>>;
+
+pub fn unframe(message: &[u8]) -> Option<(u32, &[u8])> {
+    let ([0, id @ ..], body) = message.split_first_chunk::<5>()? else { return None };
+    Some((u32::from_be_bytes(*id), body))
+}
+
+pub struct Avro<'p>(pub &'p Plans);
+
+impl<'p> Avro<'p> {
+    fn open<'a>(&self, message: &'a [u8]) -> Result<(&'p Plan, Cursor<'a>), Unreadable> {
+        let (id, body) = unframe(message).ok_or(Unreadable::Framing)?;
+        match self.0.get(&id).ok_or(Unreadable::UnknownSchema(id))? {
+            Ok(plan) => Ok((plan, Cursor(body))),
+            Err(cause) => Err(Unreadable::Schema(cause.clone())),
+        }
+    }
+}
+
+impl<'a> Encoding<'a> for Avro<'_> {
+    fn envelope(&mut self, message: &'a [u8], envelope: &mut Envelope<'a>) -> Result<(), Unreadable> {
+        let (plan, mut cursor) = self.open(message)?;
+        locate_envelope(plan, &mut cursor, envelope).filter(|()| cursor.0.is_empty()).ok_or(Unreadable::Avro)
+    }
+
+    fn key(&mut self, message: &'a [u8], key: &mut Image<'a>) -> Result<(), Unreadable> {
+        let (plan, mut cursor) = self.open(message)?;
+        locate_row(&plan.key, &mut cursor, key).filter(|()| cursor.0.is_empty()).ok_or(Unreadable::Avro)
+    }
+
+    #[inline(always)]
+    fn read(field: &Type, value: &[u8], builder: &mut ColumnBuilder, _: &mut Hints) -> Result<(), Unfit> {
+        read(field, &mut Cursor(value), builder)
+    }
+
+    fn visit(field: &Type, value: &[u8], visitor: &mut dyn FnMut(Value)) {
+        Cursor(value).visit(field, visitor);
+    }
+}
+
+fn locate_envelope<'a>(plan: &Plan, cursor: &mut Cursor<'a>, envelope: &mut Envelope<'a>) -> Option<()> {
+    envelope.header.fields = plan.steps.len();
+    for step in &plan.steps {
+        envelope.header.notice |= step.role == Role::Notice;
+        if cursor.is_null(&step.field)? {
+            continue;
+        }
+        match (step.role, &step.row) {
+            (Role::Before, Some(row)) => locate_row(row, cursor, &mut envelope.before)?,
+            (Role::After, Some(row)) => locate_row(row, cursor, &mut envelope.after)?,
+            (Role::Source, _) if !step.source.is_empty() => {
+                for (role, field) in &step.source {
+                    if !cursor.is_null(field)? {
+                        read_header(*role, &field.carrier, cursor, &mut envelope.header)?;
+                    }
+                }
+            }
+            _ => read_header(step.role, &step.field.carrier, cursor, &mut envelope.header)?,
+        }
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn read_header<'a>(role: Role, carrier: &Carrier, cursor: &mut Cursor<'a>, header: &mut Header<'a>) -> Option<()> {
+    match carrier {
+        Carrier::Int64 => header.set_number(role, cursor.long()?),
+        Carrier::Text => header.set_text(role, cursor.bytes()?.into()),
+        _ => cursor.skip(carrier)?,
+    }
+    Some(())
+}
+
+fn locate_row<'a>(shape: &Arc<Shape>, cursor: &mut Cursor<'a>, image: &mut Image<'a>) -> Option<()> {
+    for field in &shape.types {
+        image.values.push(cursor.locate(field)?);
+    }
+    image.set_shape(shape);
+    Some(())
+}
+
+#[inline(always)]
+fn read<'a>(field: &'a Type, cursor: &mut Cursor<'a>, builder: &mut ColumnBuilder) -> Result<(), Unfit> {
+    if cursor.is_null(field).ok_or(Unfit::Type)? {
+        builder.push_null();
+        return Ok(());
+    }
+    match &field.carrier {
+        Carrier::Text => {
+            let bytes = cursor.bytes().ok_or(Unfit::Type)?;
+            builder.push_utf8(bytes)
+        }
+        Carrier::List(_) | Carrier::Map(_) | Carrier::Struct(_) => read_nested(field, cursor, builder),
+        carrier => builder.push(field.meaning.apply(cursor.plain(carrier).ok_or(Unfit::Type)?)),
+    }
+}
+
+fn read_nested<'a>(field: &'a Type, cursor: &mut Cursor<'a>, builder: &mut ColumnBuilder) -> Result<(), Unfit> {
+    let mut outcome = Ok(());
+    let mut note = |result: Result<(), Unfit>| {
+        outcome = result;
+        result.ok()
+    };
+    match (&field.carrier, builder.children()) {
+        (Carrier::Struct(_), _) if field.meaning == Meaning::VariableDecimal => {
+            let scale = cursor.long().and_then(|scale| scale.try_into().ok()).ok_or(Unfit::Number)?;
+            return builder
+                .push(Value::Decimal(Decimal::Unscaled { scale, bytes: cursor.bytes().ok_or(Unfit::Type)? }));
+        }
+        (Carrier::Struct(fields), builders) if fields.len() == builders.len() && !fields.is_empty() => {
+            fields.iter().zip(builders).try_for_each(|((_, field), builder)| note(read(field, cursor, builder)))
+        }
+        (Carrier::List(item), [items]) => cursor.items(|cursor| note(read(item, cursor, items))),
+        (Carrier::Map(value), [entries]) => cursor.items(|cursor| {
+            let [keys, values] = entries.children() else { return None };
+            note(keys.push_utf8(cursor.bytes()?).and_then(|()| read(value, cursor, values)))?;
+            entries.close();
+            Some(())
+        }),
+        _ => None,
+    }
+    .ok_or(outcome.err().unwrap_or(Unfit::Type))?;
+    builder.close();
+    Ok(())
+}

@@ -1,0 +1,111 @@
+//! Kafka records as they arrive.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TopicPartition {
+    pub topic: Arc<str>,
+    pub partition: i32,
+}
+
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} partition {}", self.topic, self.partition)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub offset: i64,
+    pub timestamp_ms: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+}
+
+impl Record<'_> {
+    /// Zero where Kafka has no time, or one that Delta cannot hold.
+    pub fn timestamp_us(&self) -> i64 {
+        crate::storable_time(self.timestamp_ms.saturating_mul(1000)).unwrap_or(0)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    offset: i64,
+    timestamp_ms: i64,
+    start: usize,
+    key_len: Option<u32>,
+    value_len: Option<u32>,
+}
+
+/// Records of one partition in offset order, in one buffer.
+#[derive(Clone, Default)]
+pub struct Records {
+    slots: Vec<Slot>,
+    bytes: Vec<u8>,
+}
+
+impl Records {
+    pub fn push(&mut self, record: Record) {
+        // Kafka's protocol counts lengths in 31 bits.
+        let length = |part: Option<&[u8]>| part.map(|bytes| bytes.len() as u32);
+        self.slots.push(Slot {
+            offset: record.offset,
+            timestamp_ms: record.timestamp_ms,
+            start: self.bytes.len(),
+            key_len: length(record.key),
+            value_len: length(record.value),
+        });
+        self.bytes.extend_from_slice(record.key.unwrap_or_default());
+        self.bytes.extend_from_slice(record.value.unwrap_or_default());
+    }
+
+    pub fn get(&self, index: usize) -> Record<'_> {
+        let slot = &self.slots[index];
+        let part = |start: usize, length: u32| &self.bytes[start..start + length as usize];
+        Record {
+            offset: slot.offset,
+            timestamp_ms: slot.timestamp_ms,
+            key: slot.key_len.map(|length| part(slot.start, length)),
+            value: slot.value_len.map(|length| part(slot.start + slot.key_len.unwrap_or(0) as usize, length)),
+        }
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Record<'_>> + ExactSizeIterator {
+        (0..self.len()).map(|index| self.get(index))
+    }
+
+    /// Keeps the records whose offsets lie in `offsets`.
+    pub fn retain_offsets(&mut self, offsets: std::ops::Range<i64>) {
+        self.slots.retain(|slot| offsets.contains(&slot.offset));
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    pub fn byte_size(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+impl<'a> Extend<Record<'a>> for Records {
+    fn extend<I: IntoIterator<Item = Record<'a>>>(&mut self, records: I) {
+        records.into_iter().for_each(|record| self.push(record));
+    }
+}
+
+impl<'a> FromIterator<Record<'a>> for Records {
+    fn from_iter<I: IntoIterator<Item = Record<'a>>>(records: I) -> Self {
+        let mut collected = Self::default();
+        collected.extend(records);
+        collected
+    }
+}

@@ -1,0 +1,202 @@
+//! YAML text to a tree with `${VAR}` expanded, remembering the line of each setting.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde::de::{self, Deserialize, DeserializeOwned, Deserializer, MapAccess, SeqAccess};
+use serde_json::Value;
+use serde_saphyr::{Spanned, UserMessageFormatter};
+
+use crate::{ConfigError, nearest};
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is a constant")
+}
+
+static REFERENCE: LazyLock<Regex> = LazyLock::new(|| regex(r"\$\{([A-Za-z_]\w*)(?::-([^}\n]*))?\}"));
+static STAND_IN: LazyLock<Regex> = LazyLock::new(|| regex(r"§variable(\d+)§"));
+static UNKNOWN_WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"^unknown (?:field|variant) `([^`]*)`, (.*)"));
+
+/// Where each setting stands in the file.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Places {
+    pub file: PathBuf,
+    lines: HashMap<String, u64>,
+}
+
+impl Places {
+    /// A setting that is absent is reported at the line of its parent.
+    pub fn error(&self, setting: &str, message: impl fmt::Display) -> ConfigError {
+        let mut ancestors = std::iter::successors(Some(setting), |path| path.rfind(['.', '[']).map(|at| &path[..at]));
+        ConfigError {
+            file: self.file.clone(),
+            line: Some(ancestors.find_map(|path| self.lines.get(path).copied()).unwrap_or(1)),
+            message: if setting == "." { message.to_string() } else { format!("{setting}: {message}") },
+        }
+    }
+}
+
+pub(crate) struct Document {
+    tree: Value,
+    places: Places,
+}
+
+impl Document {
+    pub fn parse(text: &str, file: &Path, variables: &dyn Fn(&str) -> Option<String>) -> Result<Self, ConfigError> {
+        // References sit out the parse behind stand-ins: their braces would end a flow mapping, and
+        // their values must never be read as YAML.
+        let mut references = Vec::new();
+        let text = REFERENCE.replace_all(text, |found: &Captures| {
+            references.push((found[1].to_owned(), found.get(2).map(|default| default.as_str().to_owned())));
+            format!("§variable{}§", references.len() - 1)
+        });
+        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+        let root: Node = serde_saphyr::from_str_with_options(&text, options).map_err(|error| ConfigError {
+            file: file.to_owned(),
+            line: error.location().map(|location| location.line()),
+            message: format!(
+                "not valid YAML: {}. Indent with spaces, and quote text that holds `: ` or `#`, or starts with `*`",
+                error.render_with_formatter(&UserMessageFormatter)
+            ),
+        })?;
+        let places = Places { file: file.to_owned(), lines: HashMap::new() };
+        let mut expansion = Expansion { references, variables, places };
+        let tree = expansion.value(root, "")?;
+        Ok(Self { tree, places: expansion.places })
+    }
+
+    pub fn deserialize<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
+        if !self.tree.is_object() {
+            return Err(self.places.error(".", "the file holds no settings. `sluicebox init` writes an example"));
+        }
+        serde_path_to_error::deserialize(&self.tree)
+            .map_err(|error| self.places.error(&error.path().to_string(), with_remedy(&error.inner().to_string())))
+    }
+
+    pub fn into_places(self) -> Places {
+        self.places
+    }
+}
+
+fn with_remedy(message: &str) -> String {
+    if let Some(found) = UNKNOWN_WORD.captures(message) {
+        let known = found[2].split('`').skip(1).step_by(2);
+        return match nearest(&found[1], known) {
+            Some(word) => format!("`{}` is not known here. Did you mean `{word}`?", &found[1]),
+            None => format!("`{}` is not known here; {}", &found[1], &found[2]),
+        };
+    }
+    match message.strip_prefix("missing field ") {
+        Some(field) => format!("{field} is missing. Add it"),
+        None => message.replace("expected struct", "expected the settings of"),
+    }
+}
+
+struct Expansion<'a> {
+    /// Each variable's name and default.
+    references: Vec<(String, Option<String>)>,
+    variables: &'a dyn Fn(&str) -> Option<String>,
+    places: Places,
+}
+
+impl Expansion<'_> {
+    fn value(&mut self, node: Node, path: &str) -> Result<Value, ConfigError> {
+        Ok(match node {
+            Node::Scalar(Value::String(text)) => Value::String(self.text(&text, path)?),
+            Node::Scalar(value) => value,
+            Node::List(items) => {
+                let mut list = Vec::new();
+                for (index, item) in items.into_iter().enumerate() {
+                    let path = format!("{path}[{index}]");
+                    self.places.lines.insert(path.clone(), item.referenced.line());
+                    list.push(self.value(item.value, &path)?);
+                }
+                Value::Array(list)
+            }
+            Node::Map(entries) => {
+                let mut map = serde_json::Map::new();
+                for (key, node) in entries {
+                    let path = if path.is_empty() { key.value.clone() } else { format!("{path}.{}", key.value) };
+                    self.places.lines.insert(path.clone(), key.referenced.line());
+                    if STAND_IN.is_match(&key.value) {
+                        return Err(self.places.error(&path, "variables expand in values only. Write the name out"));
+                    }
+                    // A heading whose entries are all commented out is as good as absent.
+                    match self.value(node, &path)? {
+                        Value::Null if !path.contains('.') => None,
+                        value => map.insert(key.value, value),
+                    };
+                }
+                Value::Object(map)
+            }
+        })
+    }
+
+    fn text(&self, text: &str, path: &str) -> Result<String, ConfigError> {
+        let mut unset = None;
+        let expanded = STAND_IN.replace_all(text, |found: &Captures| {
+            let Some((name, default)) = found[1].parse().ok().and_then(|index: usize| self.references.get(index))
+            else {
+                return found[0].to_owned();
+            };
+            let value = (self.variables)(name).filter(|value| !value.is_empty() || default.is_none());
+            value.or_else(|| default.clone()).unwrap_or_else(|| {
+                unset = Some(name);
+                String::new()
+            })
+        });
+        match unset {
+            Some(name) => Err(self
+                .places
+                .error(path, format!("the variable {name} is not set. Set it, or write ${{{name}:-default}}"))),
+            None => Ok(expanded.into_owned()),
+        }
+    }
+}
+
+enum Node {
+    Scalar(Value),
+    List(Vec<Spanned<Node>>),
+    Map(Vec<(Spanned<String>, Node)>),
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(NodeVisitor)
+    }
+}
+
+struct NodeVisitor;
+
+macro_rules! scalars {
+    ($($method:ident: $type:ty),*) => {
+        $(fn $method<E: de::Error>(self, value: $type) -> Result<Node, E> {
+            Ok(Node::Scalar(value.into()))
+        })*
+    };
+}
+
+impl<'de> de::Visitor<'de> for NodeVisitor {
+    type Value = Node;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a setting")
+    }
+
+    scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
+
+    fn visit_unit<E: de::Error>(self) -> Result<Node, E> {
+        Ok(Node::Scalar(Value::Null))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Node, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Node::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Node, A::Error> {
+        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Node::Map)
+    }
+}

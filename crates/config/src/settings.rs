@@ -1,0 +1,207 @@
+//! The settings. Doc comments here are addressed to users: they become the JSON Schema.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::document::Places;
+use crate::text::{Scalar, count};
+use crate::{ByteSize, ColumnType, Interval, MaskRules, Pattern, StartFrom};
+
+/// One Sluicebox pipeline.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    /// The pipeline's name, which is also its Kafka consumer group.
+    pub name: String,
+    pub kafka: Kafka,
+    pub lake: Lake,
+    pub keys: Keys,
+    #[serde(default)]
+    pub batch: Batch,
+    /// The memory that one worker may use, such as `1GiB`.
+    #[serde(default = "default_memory")]
+    pub memory: ByteSize,
+    /// Where rejected records are also announced. Without it they are only in `ops/rejects`.
+    pub dead_letter: Option<DeadLetter>,
+    /// The change feeds to read, by name.
+    pub sources: IndexMap<String, Source>,
+    /// Names, keys, masks and checks for tables. Others are discovered, as `<schema>_<table>`.
+    #[serde(default)]
+    pub tables: IndexMap<String, Table>,
+    /// SQL models over silver, by name.
+    #[serde(default)]
+    pub gold: IndexMap<String, Model>,
+    #[serde(skip)]
+    pub(crate) places: Places,
+}
+
+fn default_memory() -> ByteSize {
+    ByteSize(1 << 30)
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Kafka {
+    /// Bootstrap servers, as `host:port,host:port`.
+    pub brokers: String,
+    /// Client settings under librdkafka's own names.
+    // They hold passwords, so they stay out of the config's hash.
+    #[serde(default, skip_serializing)]
+    #[schemars(with = "IndexMap<String, Scalar>")]
+    pub properties: IndexMap<String, Scalar>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Lake {
+    /// A folder, or `s3://bucket/prefix` with the usual `AWS_*` variables.
+    pub url: String,
+}
+
+/// What wraps the data keys: exactly one of `file` and `kms`.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Keys {
+    /// A key file, which `sluicebox keys init` makes.
+    pub file: Option<PathBuf>,
+    /// The id, ARN or alias of an AWS KMS key.
+    pub kms: Option<String>,
+}
+
+/// A batch closes at whichever limit it reaches first.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Batch {
+    /// The longest that a batch stays open, such as `500ms`.
+    pub interval: Interval,
+    /// The most Kafka records in a batch.
+    #[serde(deserialize_with = "count")]
+    pub max_records: usize,
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Self { interval: Interval(Duration::from_secs(5)), max_records: 100_000 }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DeadLetter {
+    /// Created if absent.
+    pub topic: String,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    /// The topics to read. Give this or `pattern`.
+    #[serde(default)]
+    pub topics: Vec<String>,
+    /// A regular expression for the topics to read, also those created later.
+    pub pattern: Option<Pattern>,
+    pub format: Format,
+    pub encoding: Encoding,
+    /// Needed for Avro.
+    pub registry: Option<Registry>,
+    /// Where the source's very first run starts: `earliest`, `latest` or a time such as `2027-01-31T00:00:00Z`.
+    #[serde(default)]
+    pub start_from: StartFrom,
+    /// How JSON without a schema spells decimals. Needed only where a value could be either.
+    pub decimals: Option<DecimalNotation>,
+    /// This many unreadable records in a row stop their topic, as a fault of the config.
+    #[serde(default = "default_max_unreadable", deserialize_with = "count")]
+    pub max_unreadable: usize,
+}
+
+fn default_max_unreadable() -> usize {
+    100
+}
+
+impl Source {
+    pub fn reads(&self, topic: &str) -> bool {
+        self.topics.iter().any(|listed| listed == topic) || self.pattern.as_ref().is_some_and(|it| it.0.is_match(topic))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    /// Debezium change events.
+    Debezium,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Encoding {
+    /// Avro in Confluent's framing.
+    Avro,
+    /// JSON, with or without Kafka Connect's schema.
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DecimalNotation {
+    /// Debezium's default, `decimal.handling.mode=precise`.
+    Base64,
+    /// `decimal.handling.mode=string`.
+    Text,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Registry {
+    /// The root of a Confluent-compatible API.
+    pub url: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Table {
+    /// The source to read from. It may be left out when there is only one.
+    pub source: Option<String>,
+    /// The source's table, as `schema.table`. It may be left out when this entry is named `<schema>_<table>`.
+    pub from: Option<String>,
+    /// The key columns. By default they are those of the message key.
+    pub key: Vec<String>,
+    /// Column types, for messages that carry none or to store a column otherwise.
+    pub columns: IndexMap<String, ColumnType>,
+    /// Masks by column name or glob: `token`, `token:DOMAIN`, `encrypt` or `plaintext`.
+    pub mask: MaskRules,
+    /// Checks on each row, before it is masked.
+    pub expect: Vec<Expectation>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Expectation {
+    pub name: String,
+    /// A SQL condition over the row's columns. NULL passes.
+    pub check: String,
+    #[serde(default)]
+    pub on_failure: OnFailure,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnFailure {
+    /// Keep the row and log a count.
+    #[default]
+    Warn,
+    /// Send the record to rejects.
+    Reject,
+    /// Hold the table.
+    Hold,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Model {
+    /// One SELECT over `silver.*` and other models in `gold.*`.
+    pub sql: String,
+}

@@ -1,0 +1,131 @@
+//! Rules that span several settings.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use url::Url;
+
+use crate::{Config, ConfigError, Encoding, Mask, lake_name};
+
+const LEAST_MEMORY: usize = 128 << 20;
+const LONGEST_INTERVAL: Duration = Duration::from_secs(15 * 60);
+
+/// Client settings on which exactly-once delivery rests.
+const RESERVED_PROPERTIES: [&str; 10] = [
+    "auto.offset.reset",
+    "bootstrap.servers",
+    "enable.auto.commit",
+    "enable.auto.offset.store",
+    "enable.partition.eof",
+    "group.id",
+    "group.protocol",
+    "isolation.level",
+    "metadata.broker.list",
+    "partition.assignment.strategy",
+];
+
+impl Config {
+    pub(crate) fn validate(&mut self) -> Result<(), ConfigError> {
+        for table in self.tables.values_mut() {
+            table.key = table.key.iter().map(|column| lake_name(column)).collect();
+            table.columns = table.columns.iter().map(|(column, declared)| (lake_name(column), *declared)).collect();
+        }
+        self.validate_services()?;
+        self.validate_sources()?;
+        self.validate_tables()?;
+        self.gold.keys().try_for_each(|name| self.validate_name("gold", name))
+    }
+
+    fn require(&self, holds: bool, setting: &str, message: impl std::fmt::Display) -> Result<(), ConfigError> {
+        if holds { Ok(()) } else { Err(self.error(setting, message)) }
+    }
+
+    /// These names become folders and SQL identifiers.
+    fn validate_name(&self, section: &str, name: &str) -> Result<(), ConfigError> {
+        let setting = format!("{section}.{name}");
+        self.require((1..=128).contains(&name.len()), &setting, "give it a name of 1 to 128 characters")?;
+        let remedy = format!("names are lower-case letters, digits and `_`. Call it `{}`", lake_name(name));
+        self.require(lake_name(name) == name, &setting, remedy)
+    }
+
+    fn validate_services(&self) -> Result<(), ConfigError> {
+        self.require(!self.name.trim().is_empty(), "name", "give the pipeline a name")?;
+        self.require(!self.kafka.brokers.trim().is_empty(), "kafka.brokers", "give at least one host:port")?;
+        for property in self.kafka.properties.keys() {
+            let allowed = !RESERVED_PROPERTIES.contains(&property.as_str());
+            self.require(allowed, &format!("kafka.properties.{property}"), "Sluicebox sets this itself. Remove it")?;
+        }
+        let known = match self.lake.url.split_once("://") {
+            Some((scheme, rest)) => matches!(scheme, "s3" | "file") && !rest.is_empty(),
+            None => !self.lake.url.trim().is_empty(),
+        };
+        self.require(known, "lake.url", "give a folder, or s3://bucket/prefix")?;
+        self.require(self.keys.file.is_some() != self.keys.kms.is_some(), "keys", "give either `file` or `kms`")?;
+        self.require(self.memory.0 >= LEAST_MEMORY, "memory", "give at least 128MiB")?;
+        self.require(self.batch.interval.0 <= LONGEST_INTERVAL, "batch.interval", "give at most 15m")
+    }
+
+    fn validate_sources(&self) -> Result<(), ConfigError> {
+        self.require(!self.sources.is_empty(), "sources", "add at least one source")?;
+        for (name, source) in &self.sources {
+            self.validate_name("sources", name)?;
+            let at = |setting: &str| format!("sources.{name}.{setting}");
+            let one_way = source.topics.is_empty() == source.pattern.is_some();
+            self.require(one_way, &at("topics"), "give either `topics` or `pattern`")?;
+            match &source.registry {
+                Some(registry) => self.require(
+                    Url::parse(&registry.url).is_ok_and(|url| matches!(url.scheme(), "http" | "https")),
+                    &at("registry.url"),
+                    "write a URL that starts with http:// or https://",
+                )?,
+                None => self.require(
+                    source.encoding != Encoding::Avro,
+                    &at("encoding"),
+                    "Avro needs its schemas. Add `registry: { url: http://HOST:8081 }`",
+                )?,
+            }
+            for (index, topic) in source.topics.iter().enumerate() {
+                let setting = at(&format!("topics[{index}]"));
+                self.validate_topic(&setting, topic)?;
+                let readers = self.sources.values().filter(|source| source.reads(topic)).count();
+                self.require(readers == 1, &setting, format!("two sources read {topic}. Keep it in one"))?;
+                let own = self.dead_letter.as_ref().is_some_and(|dead_letter| dead_letter.topic == *topic);
+                self.require(!own, &setting, "this is the dead-letter topic. Remove it here")?;
+            }
+        }
+        self.dead_letter.iter().try_for_each(|dead_letter| self.validate_topic("dead_letter.topic", &dead_letter.topic))
+    }
+
+    fn validate_topic(&self, setting: &str, topic: &str) -> Result<(), ConfigError> {
+        let legal = !topic.is_empty() && topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        self.require(legal, setting, format!("`{topic}` is not a topic name. Use letters, digits, `.`, `_` and `-`"))
+    }
+
+    fn validate_tables(&self) -> Result<(), ConfigError> {
+        let sources = self.sources.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        let mut claimed = HashMap::new();
+        for (name, table) in &self.tables {
+            self.validate_name("tables", name)?;
+            let at = |setting: &str| format!("tables.{name}.{setting}");
+            let source = match &table.source {
+                Some(source) => self.sources.get_index_of(source),
+                None => (self.sources.len() == 1).then_some(0),
+            };
+            self.require(source.is_some(), &at("source"), format!("name one of the sources: {sources}"))?;
+            if let Some(from) = &table.from {
+                self.require(from.contains('.'), &at("from"), format!("add the schema, as in public.{from}"))?;
+                if let Some(other) = claimed.insert((source, from), name) {
+                    return Err(self.error(&at("from"), format!("tables.{other} reads {from} too. Keep one")));
+                }
+            }
+            for column in &table.key {
+                self.require(
+                    table.mask.rule_for(column).is_none_or(|rule| rule.mask != Mask::Encrypt),
+                    &at("key"),
+                    format!("`{column}` is encrypted, so it cannot be a key. Mask it with `token`"),
+                )?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,29 @@
+# Written by `sluicebox demo`, which replaces this file and the lake each time.
+# Its Kafka and registry have gone, but `query` and `audit` need only the lake.
+name: demo
+kafka: { brokers: "@BROKERS@" }
+lake: { url: ./lake }
+keys: { file: ./master.key }
+batch: { max_records: 2000 }
+dead_letter: { topic: demo.dlq }
+
+sources:
+  core:
+    pattern: ^core\.public\..+
+    format: debezium
+    encoding: avro
+    registry: { url: "@REGISTRY@" }
+
+tables:
+  accounts:
+    from: public.accounts
+    mask: { holder_name: token, ssn: token, email: encrypt }
+    expect:
+      - { name: known_currency, check: "currency IN ('USD', 'EUR')", on_failure: reject }
+
+gold:
+  branch_totals:
+    sql: |
+      SELECT city, currency, count(*) AS accounts, sum(balance) AS total
+      FROM silver.accounts JOIN silver.public_branches USING (branch_id)
+      GROUP BY city, currency

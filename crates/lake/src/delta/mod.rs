@@ -1,0 +1,27 @@
+//! Plain Delta tables: their logs, data files and deletion vectors.
+
+mod actions;
+mod read;
+mod stats;
+mod table;
+mod vectors;
+mod write;
+
+pub use actions::{Commit, Draft, Layout, removal};
+pub use deltalake::kernel::{Add, DataType as DeltaType};
+pub use read::{Rows, conform, read_file};
+pub use stats::Stats;
+pub use table::{Outcome, Table};
+pub(crate) use vectors::{read_vector, write_vectors};
+pub use write::{FileWriter, Partition, write_file};
+
+use arrow::datatypes::DataType;
+use deltalake::kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
+
+pub fn delta_type(data_type: &DataType) -> crate::Result<DeltaType> {
+    Ok(data_type.try_into_kernel()?)
+}
+
+pub fn arrow_type(delta_type: &DeltaType) -> crate::Result<DataType> {
+    Ok(delta_type.try_into_arrow()?)
+}

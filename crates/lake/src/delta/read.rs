@@ -1,0 +1,146 @@
+//! Parquet data files to record batches.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray, new_null_array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use bytes::Bytes;
+use deltalake::kernel::Add;
+use futures::future::BoxFuture;
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use object_store::{ObjectStore, ObjectStoreExt, path::Path};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
+use parquet::arrow::async_reader::AsyncFileReader;
+use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use roaring::RoaringBitmap;
+use std::ops::Range;
+
+use super::read_vector;
+use crate::{Lake, Result, TableName};
+
+const BATCH_ROWS: usize = 32 * 1024;
+
+/// Which rows of a file to read. They come in the file's order.
+pub enum Rows<'a> {
+    /// Those that its deletion vector leaves.
+    Live,
+    Except(&'a RoaringBitmap),
+    Only(&'a RoaringBitmap),
+}
+
+/// Reads the columns of `schema`. Those that the file lacks come from its partition values, or are NULL.
+pub async fn read_file(
+    lake: &Lake,
+    table: &TableName,
+    file: &Add,
+    schema: &SchemaRef,
+    rows: Rows<'_>,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let mut reader =
+        StoredFile { store: lake.store(table).clone(), path: lake.path(table, &file.path)?, size: file.size as u64 };
+    let page_index = if matches!(rows, Rows::Only(_)) { PageIndexPolicy::Optional } else { PageIndexPolicy::Skip };
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_offset_index_policy(page_index);
+    let mut metadata = ArrowReaderMetadata::load_async(&mut reader, options.clone()).await?;
+    if let Some(in_micros) = with_microseconds(metadata.schema()) {
+        metadata = ArrowReaderMetadata::try_new(metadata.metadata().clone(), options.with_schema(in_micros))?;
+    }
+    let total = metadata.metadata().file_metadata().num_rows() as u32;
+    let wanted = schema.fields().iter().filter_map(|field| metadata.schema().index_of(field.name()).ok());
+    let projection = ProjectionMask::roots(metadata.parquet_schema(), wanted);
+    let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(reader, metadata);
+    let selected = match rows {
+        Rows::Live if file.deletion_vector.is_none() => None,
+        Rows::Except(deleted) if deleted.is_empty() => None,
+        Rows::Live => Some(complement(&read_vector(lake, table, file).await?, total)),
+        Rows::Except(deleted) => Some(complement(deleted, total)),
+        Rows::Only(rows) => Some(rows.clone()),
+    };
+    if let Some(selected) = selected {
+        let ranges = selected.iter().map(|row| row as usize..row as usize + 1);
+        builder = builder.with_row_selection(RowSelection::from_consecutive_ranges(ranges, total as usize));
+    }
+    let (schema, partition) = (schema.clone(), file.partition_values.clone());
+    let batches = builder.with_projection(projection).with_batch_size(BATCH_ROWS).build()?.err_into();
+    let fill = move |field: &Field, rows: usize| {
+        let value = partition.get(field.name())?.as_deref()?;
+        Some(Arc::new(StringArray::new_repeated(value, rows)) as ArrayRef)
+    };
+    Ok(batches.map(move |batch: Result<RecordBatch>| conform_with(&batch?, &schema, &fill)).boxed())
+}
+
+struct StoredFile {
+    store: Arc<dyn ObjectStore>,
+    path: Path,
+    size: u64,
+}
+
+impl AsyncFileReader for StoredFile {
+    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, Result<Bytes, ParquetError>> {
+        self.store.get_range(&self.path, range).err_into().boxed()
+    }
+
+    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>, ParquetError>> {
+        async move { Ok(self.store.get_ranges(&self.path, &ranges).await?) }.boxed()
+    }
+
+    fn get_metadata<'a>(
+        &'a mut self,
+        options: Option<&'a ArrowReaderOptions>,
+    ) -> BoxFuture<'a, Result<Arc<ParquetMetaData>, ParquetError>> {
+        let page_index = options.map_or(PageIndexPolicy::Skip, ArrowReaderOptions::offset_index_policy);
+        let reader =
+            ParquetMetaDataReader::new().with_offset_index_policy(page_index).with_prefetch_hint(Some(64 * 1024));
+        let size = self.size;
+        reader.load_and_finish(self, size).map_ok(Arc::new).boxed()
+    }
+}
+
+fn complement(rows: &RoaringBitmap, total: u32) -> RoaringBitmap {
+    let mut all = RoaringBitmap::new();
+    all.insert_range(0..total);
+    all - rows
+}
+
+/// Spark writes INT96 timestamps. Read as nanoseconds, the default, they would wrap outside 1677 to 2262.
+fn with_microseconds(schema: &Schema) -> Option<SchemaRef> {
+    fn convert(field: &Arc<Field>) -> Arc<Field> {
+        Arc::new(Field::clone(field).with_data_type(match field.data_type() {
+            DataType::Timestamp(TimeUnit::Nanosecond, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
+            DataType::List(item) => DataType::List(convert(item)),
+            DataType::Map(entry, sorted) => DataType::Map(convert(entry), *sorted),
+            DataType::Struct(fields) => DataType::Struct(fields.iter().map(convert).collect()),
+            other => other.clone(),
+        }))
+    }
+    let converted = Schema::new(schema.fields().iter().map(convert).collect::<Vec<_>>());
+    (converted.fields() != schema.fields()).then(|| Arc::new(converted))
+}
+
+/// The batch's columns under `schema`, by name. Those that it lacks are NULL.
+pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    conform_with(batch, schema, &|_, _| None)
+}
+
+fn conform_with(
+    batch: &RecordBatch,
+    schema: &SchemaRef,
+    fill: &impl Fn(&Field, usize) -> Option<ArrayRef>,
+) -> Result<RecordBatch> {
+    let (rows, own) = (batch.num_rows(), batch.schema_ref().fields());
+    let exact = CastOptions { safe: false, ..CastOptions::default() };
+    let columns = schema.fields().iter().enumerate().map(|(index, field)| {
+        let at = own.get(index).filter(|own| own.name() == field.name()).map(|_| index);
+        let found = at.or_else(|| own.find(field.name()).map(|(at, _)| at)).map(|at| batch.column(at).clone());
+        match found.or_else(|| fill(field, rows)) {
+            Some(column) if column.data_type() == field.data_type() => Ok(column),
+            Some(column) => cast_with_options(&column, field.data_type(), &exact),
+            None => Ok(new_null_array(field.data_type(), rows)),
+        }
+    });
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(schema.clone(), columns.collect::<Result<_, _>>()?, &options)?)
+}

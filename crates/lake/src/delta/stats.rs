@@ -1,0 +1,89 @@
+//! A file's statistics in the log.
+
+use std::collections::BTreeMap;
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::compute::{max, max_string, min, min_string};
+use arrow::datatypes::{ArrowNumericType, DataType, Date32Type, Int16Type, Int32Type, Int64Type};
+use chrono::NaiveDate;
+use deltalake::kernel::Add;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use sluicebox_change::audit::{OP, SOURCE_POSITION};
+
+/// Bounds are kept for whole numbers, dates and two audit columns. Other text stays out of the
+/// log, and so do decimals, which readers would parse as floats.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Stats {
+    pub num_records: Option<u64>,
+    min_values: BTreeMap<String, Value>,
+    max_values: BTreeMap<String, Value>,
+    null_count: BTreeMap<String, Value>,
+    /// False once a deletion vector may have removed the rows at the bounds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tight_bounds: Option<bool>,
+}
+
+impl Stats {
+    /// A file without statistics gives ones that rule nothing out.
+    pub fn of(file: &Add) -> Self {
+        file.stats.as_deref().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    pub fn live_rows(file: &Add) -> u64 {
+        let deleted = file.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality as u64);
+        Self::of(file).num_records.unwrap_or(0).saturating_sub(deleted)
+    }
+
+    pub fn number_range(&self, column: &str) -> Option<(i64, i64)> {
+        Some((self.min_values.get(column)?.as_i64()?, self.max_values.get(column)?.as_i64()?))
+    }
+
+    pub fn text_range(&self, column: &str) -> Option<(&str, &str)> {
+        Some((self.min_values.get(column)?.as_str()?, self.max_values.get(column)?.as_str()?))
+    }
+
+    pub(super) fn include(&mut self, batch: &RecordBatch) {
+        *self.num_records.get_or_insert(0) += batch.num_rows() as u64;
+        for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            if field.data_type().is_nested() {
+                continue;
+            }
+            let nulls = self.null_count.entry(field.name().clone()).or_default();
+            *nulls = (nulls.as_u64().unwrap_or(0) + column.null_count() as u64).into();
+            let Some((low, high)) = bounds(field.name(), column) else { continue };
+            // A column's bounds are all numbers or all text that sorts.
+            let is_below = |a: &Value, b: &Value| (a.as_i64(), a.as_str()) < (b.as_i64(), b.as_str());
+            if self.min_values.get(field.name()).is_none_or(|known| is_below(&low, known)) {
+                self.min_values.insert(field.name().clone(), low);
+            }
+            if self.max_values.get(field.name()).is_none_or(|known| is_below(known, &high)) {
+                self.max_values.insert(field.name().clone(), high);
+            }
+        }
+    }
+}
+
+fn bounds(name: &str, column: &dyn Array) -> Option<(Value, Value)> {
+    fn of<T: ArrowNumericType, V: Into<Value>>(
+        column: &dyn Array,
+        show: impl Fn(T::Native) -> V,
+    ) -> Option<(Value, Value)> {
+        let values = column.as_primitive::<T>();
+        Some((show(min(values)?).into(), show(max(values)?).into()))
+    }
+    match column.data_type() {
+        DataType::Int16 => of::<Int16Type, _>(column, |number| number),
+        DataType::Int32 => of::<Int32Type, _>(column, |number| number),
+        DataType::Int64 => of::<Int64Type, _>(column, |number| number),
+        DataType::Date32 => {
+            of::<Date32Type, _>(column, |days| NaiveDate::from_epoch_days(days).map(|date| date.to_string()))
+        }
+        DataType::Utf8 if name == SOURCE_POSITION || name == OP => {
+            let texts = column.as_string::<i32>();
+            Some((min_string(texts)?.into(), max_string(texts)?.into()))
+        }
+        _ => None,
+    }
+}

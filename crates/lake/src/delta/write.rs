@@ -1,0 +1,151 @@
+//! Record batches to Parquet data files.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, SchemaRef};
+use deltalake::kernel::Add;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::{Compression, Encoding};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
+use sluicebox_change::audit;
+use uuid::Uuid;
+
+use super::Stats;
+use crate::{Lake, Result, TableName};
+
+const SAMPLE_ROWS: usize = 256;
+const ROW_GROUP_ROWS: usize = 256 * 1024;
+
+/// The values of a table's partition columns that all rows of a file share.
+#[derive(Clone, Default)]
+pub struct Partition {
+    /// With its closing slash. Values that users choose stay out of it.
+    pub folder: String,
+    pub values: Vec<(&'static str, Option<String>)>,
+}
+
+/// One file on its way to a table. It is not part of the table until a commit adds it.
+pub struct FileWriter {
+    writer: ArrowWriter<Vec<u8>>,
+    stats: Stats,
+}
+
+impl FileWriter {
+    /// Encodings are chosen by looking at `sample`.
+    pub fn new(sample: &RecordBatch, expected_bytes: usize) -> Result<Self> {
+        let options = ArrowWriterOptions::new().with_properties(properties(sample)).with_skip_arrow_metadata(true);
+        let writer = ArrowWriter::try_new_with_options(Vec::with_capacity(expected_bytes), sample.schema(), options)?;
+        Ok(Self { writer, stats: Stats::default() })
+    }
+
+    /// Encodes on a thread that may block.
+    pub async fn write(mut self, batches: Vec<RecordBatch>) -> Result<Self> {
+        let encode = move || {
+            for batch in &batches {
+                self.stats.include(batch);
+                self.writer.write(batch)?;
+            }
+            Ok(self)
+        };
+        tokio::task::spawn_blocking(encode).await?
+    }
+
+    pub fn size(&self) -> usize {
+        self.writer.bytes_written() + self.writer.in_progress_size()
+    }
+
+    pub async fn finish(self, lake: &Lake, table: &TableName, partition: &Partition) -> Result<Add> {
+        let Self { writer, stats } = self;
+        let bytes = tokio::task::spawn_blocking(|| writer.into_inner()).await??;
+        // Version 7 ids sort by time, and so the files do.
+        let add = Add {
+            path: format!("{}part-{}.parquet", partition.folder, Uuid::now_v7()),
+            partition_values: partition
+                .values
+                .iter()
+                .map(|(name, value)| ((*name).to_owned(), value.clone()))
+                .collect(),
+            size: bytes.len() as i64,
+            modification_time: lake.now_us() / 1000,
+            data_change: true,
+            stats: Some(serde_json::to_string(&stats)?),
+            ..Add::default()
+        };
+        lake.put(table, &add.path, bytes).await?;
+        Ok(add)
+    }
+}
+
+/// Writes batches of one schema as one file.
+pub async fn write_file(
+    lake: &Lake,
+    table: &TableName,
+    partition: &Partition,
+    schema: &SchemaRef,
+    batches: Vec<RecordBatch>,
+) -> Result<Add> {
+    let empty = RecordBatch::new_empty(Arc::clone(schema));
+    let sample = batches.iter().max_by_key(|batch| batch.num_rows()).unwrap_or(&empty);
+    let expected_bytes = batches.iter().map(RecordBatch::get_array_memory_size).sum::<usize>() / 2;
+    FileWriter::new(sample, expected_bytes)?.write(batches).await?.finish(lake, table, partition).await
+}
+
+/// Dictionaries and compression are paid for only where a sample says that they will gain something.
+fn properties(sample: &RecordBatch) -> WriterProperties {
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_statistics_enabled(EnabledStatistics::None)
+        .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
+        .set_write_batch_size(8192);
+    for (field, column) in sample.schema_ref().fields().iter().zip(sample.columns()) {
+        let path = || ColumnPath::new(vec![field.name().clone()]);
+        let (encoding, compress) = match field.data_type() {
+            DataType::Int16 | DataType::Int32 | DataType::Int64 | DataType::Date32 | DataType::Timestamp(..) => {
+                properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::Chunk);
+                (Encoding::DELTA_BINARY_PACKED, false)
+            }
+            DataType::Utf8 if field.name() == audit::SOURCE_POSITION => (Encoding::DELTA_BYTE_ARRAY, false),
+            DataType::Utf8 => match look_at(column) {
+                Text::Repeated => continue,
+                Text::Random => (Encoding::PLAIN, false),
+                Text::Varied => (Encoding::PLAIN, true),
+            },
+            DataType::Decimal128(..) | DataType::Float32 | DataType::Float64 | DataType::Binary => {
+                (Encoding::PLAIN, true)
+            }
+            _ => continue,
+        };
+        properties = properties.set_column_dictionary_enabled(path(), false).set_column_encoding(path(), encoding);
+        if !compress {
+            properties = properties.set_column_compression(path(), Compression::UNCOMPRESSED);
+        }
+    }
+    properties.build()
+}
+
+enum Text {
+    Repeated,
+    /// Tokens, hashes and ciphertext, in which Snappy finds nothing.
+    Random,
+    Varied,
+}
+
+fn look_at(column: &dyn Array) -> Text {
+    let step = column.len().div_ceil(SAMPLE_ROWS).max(1);
+    let texts = column.as_string::<i32>();
+    let sample: Vec<_> =
+        (0..texts.len()).step_by(step).filter(|row| texts.is_valid(*row)).map(|row| texts.value(row)).collect();
+    let is_random =
+        |text: &&str| text.starts_with('v') && text.contains(':') || text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if sample.iter().collect::<HashSet<_>>().len() * 10 <= sample.len() * 9 {
+        Text::Repeated
+    } else if sample.iter().all(|text| text.len() >= 32 && is_random(text)) {
+        Text::Random
+    } else {
+        Text::Varied
+    }
+}

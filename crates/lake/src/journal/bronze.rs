@@ -1,0 +1,58 @@
+//! The layout of a bronze table.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
+use chrono::DateTime;
+use sluicebox_change::audit;
+
+use super::Definition;
+use crate::delta::{Add, DeltaType, Layout, Partition, arrow_type, conform, write_file};
+use crate::{Lake, Layer, Result};
+
+/// The table property that tells followers the key columns, joined by commas.
+pub const KEY_PROPERTY: &str = "sluicebox.key";
+
+impl Definition {
+    /// The columns whose type is known, under their types before masking.
+    pub fn source_fields(&self) -> Result<Fields> {
+        self.fields(|column| &column.source_type)
+    }
+
+    fn fields(&self, type_of: fn(&super::Column) -> &Option<DeltaType>) -> Result<Fields> {
+        let typed = self.columns.iter().filter_map(|column| Some((&column.name, type_of(column).as_ref()?)));
+        typed.map(|(name, delta_type)| Ok(Field::new(name, arrow_type(delta_type)?, true))).collect()
+    }
+
+    fn schema(&self, audit_columns: impl Iterator<Item = &'static str>) -> Result<SchemaRef> {
+        let own = self.fields(|column| &column.stored_type)?;
+        Ok(Arc::new(Schema::new(
+            own.iter().cloned().chain(audit_columns.map(audit::field).map(Arc::new)).collect::<Fields>(),
+        )))
+    }
+
+    pub(super) fn layout(&self) -> Result<Layout> {
+        let layout = Layout::new(self.schema(audit::BRONZE.into_iter())?).partitioned_by(&[audit::INGEST_DATE]);
+        Ok(layout.with_property(KEY_PROPERTY, self.key.join(",")))
+    }
+}
+
+/// Writes changes as a file for a journal entry, and keeps them in memory for silver.
+pub async fn write_bronze(
+    lake: &Lake,
+    definition: &Definition,
+    ingested_us: i64,
+    changes: &[RecordBatch],
+) -> Result<Add> {
+    let schema = definition.schema(audit::BRONZE.into_iter().filter(|column| *column != audit::INGEST_DATE))?;
+    let batches: Vec<_> = changes.iter().map(|batch| conform(batch, &schema)).collect::<Result<_>>()?;
+    let date = DateTime::from_timestamp_micros(ingested_us).unwrap_or_default().date_naive().to_string();
+    let partition =
+        Partition { folder: format!("{}={date}/", audit::INGEST_DATE), values: vec![(audit::INGEST_DATE, Some(date))] };
+    let followed = crate::silver::followed_columns(&schema);
+    let kept = batches.iter().map(|batch| conform(batch, &followed)).collect::<Result<_>>()?;
+    let file = write_file(lake, &Layer::Bronze.table(&definition.name), &partition, &schema, batches).await?;
+    lake.recent().keep(file.path.clone(), kept);
+    Ok(file)
+}

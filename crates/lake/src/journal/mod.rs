@@ -1,0 +1,187 @@
+//! A source's journal. Delta has no commit across tables, so one commit here decides a batch, and
+//! its files then reach their tables in the journal's order.
+
+mod bronze;
+mod entry;
+mod publish;
+mod state;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::bronze::{KEY_PROPERTY, write_bronze};
+pub use self::entry::{Column, Definition, Entry, FileChange, Kind, Origin, Range, TopicFacts, offset_digest};
+pub use self::state::{State, Topic};
+
+use crate::delta::{Add, Commit, Draft, Layout, Outcome, Partition, Table, write_file};
+use crate::{Lake, LakeError, Layer, Result, TableName};
+
+/// Every so many commits also hold the whole state, so that opening reads no more than this many.
+const STATE_INTERVAL: u64 = 32;
+
+/// Vacuum may take the files of a batch that is any older.
+const LONGEST_BATCH_US: i64 = 3600 * 1_000_000;
+
+const PREFIX: &str = "journal_";
+
+#[derive(Serialize, Deserialize)]
+struct Note {
+    entry: Arc<Entry>,
+    /// As it is after the entry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<Arc<State>>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Verdict {
+    Taken,
+    /// Another worker has taken these offsets or changed these tables. Nothing of the entry counts.
+    Stale,
+}
+
+pub struct Journal {
+    table: Table,
+    state: Arc<State>,
+    /// The version of the latest commit that holds the state.
+    state_written_at: Option<u64>,
+    /// The latest entries, which publishing is about to ask for.
+    latest: BTreeMap<u64, Arc<Entry>>,
+    targets: BTreeMap<TableName, Table>,
+}
+
+impl Journal {
+    /// The sources that have a journal in this lake.
+    pub async fn sources(lake: &Lake) -> Result<Vec<String>> {
+        Ok(lake
+            .list(Layer::Ops)
+            .await?
+            .iter()
+            .filter_map(|name| name.strip_prefix(PREFIX))
+            .map(str::to_owned)
+            .collect())
+    }
+
+    pub async fn open(lake: &Lake, source: &str) -> Result<Self> {
+        let table = Table::open(lake, &Layer::Ops.table(&format!("{PREFIX}{source}"))).await?;
+        let mut journal = Self {
+            table,
+            state: Arc::default(),
+            state_written_at: None,
+            latest: BTreeMap::new(),
+            targets: BTreeMap::new(),
+        };
+        let mut since_state = Vec::new();
+        for version in (0..journal.table.next_version()).rev() {
+            let commit = journal.commit_at(version).await?;
+            let has_state = commit.note::<Note>()?.is_some_and(|note| note.state.is_some());
+            since_state.push(commit);
+            if has_state {
+                break;
+            }
+        }
+        since_state.iter().rev().try_for_each(|commit| journal.absorb(commit))?;
+        Ok(journal)
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    pub fn state(&self) -> &Arc<State> {
+        &self.state
+    }
+
+    /// Takes in what other workers have committed.
+    pub async fn refresh(&mut self) -> Result<()> {
+        while let Some(commit) = self.table.advance().await? {
+            self.absorb(&commit)?;
+        }
+        Ok(())
+    }
+
+    /// Writes the entry's row of the audit trail, which may go on beside the writing of its other files.
+    pub async fn write_rows(&self, entry: &Entry) -> Result<(Add, Layout)> {
+        let rows = entry.to_rows()?;
+        let schema = rows.schema();
+        let file = write_file(self.table.lake(), self.table.name(), &Partition::default(), &schema, vec![rows]).await?;
+        Ok((file, Layout::new(schema)))
+    }
+
+    /// Commits an entry that was made under an earlier state, unless that state has moved under it.
+    pub async fn commit(
+        &mut self,
+        mut entry: Entry,
+        (rows, layout): (Add, Layout),
+        made_under: &State,
+        relied_on: &[Arc<str>],
+    ) -> Result<Verdict> {
+        loop {
+            let too_old = self.table.lake().now_us() - entry.at_us > LONGEST_BATCH_US;
+            if too_old || !self.state.admits(&entry, made_under, relied_on) {
+                return Ok(Verdict::Stale);
+            }
+            for (table, change) in &mut entry.tables {
+                change.previous = self.state.touched_at.get(table).copied();
+            }
+            let version = self.table.next_version();
+            let state = self.state_written_at.is_none_or(|written| version >= written + STATE_INTERVAL).then(|| {
+                let mut state = State::clone(&self.state);
+                state.apply(version, &entry);
+                Arc::new(state)
+            });
+            let note = Note { entry: Arc::new(entry.clone()), state };
+            let draft = Draft {
+                operation: "WRITE",
+                layout: Some(layout.clone()),
+                adds: vec![rows.clone()],
+                note: Some(serde_json::value::to_raw_value(&note)?),
+                ..Draft::default()
+            };
+            match self.table.commit(draft).await? {
+                Outcome::Committed => {
+                    self.take_note(version, note);
+                    return Ok(Verdict::Taken);
+                }
+                Outcome::Overtaken => self.refresh().await?,
+            }
+        }
+    }
+
+    fn absorb(&mut self, commit: &Commit) -> Result<()> {
+        if !commit.is_ours() && commit.changes_data() {
+            tracing::warn!("another program changed the rows of {}, which `audit` relies on", self.table.name());
+        }
+        if let Some(note) = commit.note()? {
+            self.take_note(commit.version, note);
+        }
+        Ok(())
+    }
+
+    fn take_note(&mut self, version: u64, note: Note) {
+        match note.state {
+            Some(state) => (self.state, self.state_written_at) = (state, Some(version)),
+            None => Arc::make_mut(&mut self.state).apply(version, &note.entry),
+        }
+        self.latest.insert(version, note.entry);
+        if self.latest.len() > 4 {
+            self.latest.pop_first();
+        }
+    }
+
+    async fn commit_at(&self, version: u64) -> Result<Commit> {
+        let commit = self.table.read_commit(version).await?;
+        commit.ok_or_else(|| LakeError::Missing(format!("commit {version} of {}", self.table.name())))
+    }
+
+    async fn entry_at(&self, version: u64) -> Result<Arc<Entry>> {
+        if let Some(entry) = self.latest.get(&version) {
+            return Ok(entry.clone());
+        }
+        let note = self.commit_at(version).await?.note::<Note>()?;
+        note.map(|note| note.entry)
+            .ok_or_else(|| LakeError::Missing(format!("entry {version} of {}", self.table.name())))
+    }
+}

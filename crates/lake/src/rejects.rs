@@ -1,0 +1,136 @@
+//! `ops/rejects`: records that were rejected, and records that wait for a held table.
+
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{
+    ArrayRef, AsArray, BinaryArray, Int32Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
+};
+use arrow::datatypes::{DataType, Field, Int32Type, Int64Type, Schema, SchemaRef, TimestampMicrosecondType};
+use futures::TryStreamExt;
+use sluicebox_change::{TopicPartition, audit};
+
+use crate::delta::{Add, Layout, Partition, Rows, read_file, write_file};
+use crate::{Lake, Layer, Result, TableName};
+
+const STATUS: &str = "_status";
+const TABLE: &str = "_table";
+const SHELF: [&str; 3] = [audit::SOURCE_SYSTEM, STATUS, TABLE];
+
+/// The columns in each file. Those of its shelf are partition values.
+static FILE_SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+    let place = [audit::TOPIC, audit::TOPIC_LIFE, audit::PARTITION, audit::OFFSET, audit::SEQ, audit::EMITTED_AT];
+    let own = [("_reason", DataType::Utf8), ("_key", DataType::Utf8), ("_payload", DataType::Binary)];
+    let fields =
+        place.map(audit::field).into_iter().chain(own.map(|(name, data_type)| Field::new(name, data_type, true)));
+    Arc::new(Schema::new(fields.chain([audit::INGESTED_AT, audit::RUN_ID].map(audit::field)).collect::<Vec<_>>()))
+});
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Status {
+    Rejected,
+    Held,
+}
+
+impl Status {
+    fn name(self) -> &'static str {
+        ["rejected", "held"][self as usize]
+    }
+}
+
+/// Which records a file holds: their source, their status, and the source's name for their table if it is known.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Shelf {
+    pub source: String,
+    pub status: Status,
+    pub origin: Option<Arc<str>>,
+}
+
+impl Shelf {
+    pub fn of(file: &Add) -> Self {
+        let value = |column: &str| file.partition_values.get(column).cloned().flatten();
+        let held = value(STATUS).as_deref() == Some(Status::Held.name());
+        Self {
+            source: value(audit::SOURCE_SYSTEM).unwrap_or_default(),
+            status: if held { Status::Held } else { Status::Rejected },
+            origin: value(TABLE).map(Arc::from),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Reject {
+    pub partition: TopicPartition,
+    pub life: i32,
+    pub offset: i64,
+    pub seq: i64,
+    pub emitted_us: i64,
+    pub reason: Arc<str>,
+    /// The masked key as JSON, where it could be read.
+    pub key: Option<String>,
+    /// The whole Kafka record, encrypted.
+    pub payload: Vec<u8>,
+}
+
+pub fn table_name() -> TableName {
+    Layer::Ops.table("rejects")
+}
+
+pub(crate) fn layout() -> Layout {
+    let shelf = SHELF.map(|name| Arc::new(Field::new(name, DataType::Utf8, true)));
+    let fields: Vec<_> = shelf.into_iter().chain(FILE_SCHEMA.fields().iter().cloned()).collect();
+    Layout::new(Arc::new(Schema::new(fields))).partitioned_by(&SHELF)
+}
+
+pub async fn write(lake: &Lake, shelf: &Shelf, rejects: &[Reject], ingested_us: i64, run_id: &str) -> Result<Add> {
+    let times = |times: TimestampMicrosecondArray| Arc::new(times.with_timezone(audit::UTC)) as ArrayRef;
+    let columns: Vec<ArrayRef> = vec![
+        Arc::new(StringArray::from_iter_values(rejects.iter().map(|reject| &reject.partition.topic))),
+        Arc::new(Int32Array::from_iter_values(rejects.iter().map(|reject| reject.life))),
+        Arc::new(Int32Array::from_iter_values(rejects.iter().map(|reject| reject.partition.partition))),
+        Arc::new(Int64Array::from_iter_values(rejects.iter().map(|reject| reject.offset))),
+        Arc::new(Int64Array::from_iter_values(rejects.iter().map(|reject| reject.seq))),
+        times(rejects.iter().map(|reject| Some(reject.emitted_us)).collect()),
+        Arc::new(StringArray::from_iter_values(rejects.iter().map(|reject| &reject.reason))),
+        Arc::new(StringArray::from_iter(rejects.iter().map(|reject| reject.key.as_deref()))),
+        Arc::new(BinaryArray::from_iter_values(rejects.iter().map(|reject| &reject.payload))),
+        times(TimestampMicrosecondArray::from_value(ingested_us, rejects.len())),
+        Arc::new(StringArray::new_repeated(run_id, rejects.len())),
+    ];
+    let values = vec![
+        (audit::SOURCE_SYSTEM, Some(shelf.source.clone())),
+        (STATUS, Some(shelf.status.name().to_owned())),
+        (TABLE, shelf.origin.as_deref().map(str::to_owned)),
+    ];
+    let partition = Partition { folder: format!("{}/", shelf.status.name()), values };
+    write_file(lake, &table_name(), &partition, &FILE_SCHEMA, vec![RecordBatch::try_new(FILE_SCHEMA.clone(), columns)?])
+        .await
+}
+
+pub async fn read(lake: &Lake, file: &Add) -> Result<Vec<Reject>> {
+    let mut batches = read_file(lake, &table_name(), file, &FILE_SCHEMA, Rows::Live).await?;
+    let mut rejects: Vec<Reject> = Vec::new();
+    while let Some(batch) = batches.try_next().await? {
+        let int = |column: usize, row| batch.column(column).as_primitive::<Int32Type>().value(row);
+        let long = |column: usize, row| batch.column(column).as_primitive::<Int64Type>().value(row);
+        let text = |column: usize, row| batch.column(column).as_string::<i32>().value(row);
+        for row in 0..batch.num_rows() {
+            // Neighbours mostly repeat these.
+            let shared = |last: Option<&Arc<str>>, text: &str| {
+                last.filter(|last| ***last == *text).cloned().unwrap_or_else(|| text.into())
+            };
+            let topic = shared(rejects.last().map(|last| &last.partition.topic), text(0, row));
+            let reason = shared(rejects.last().map(|last| &last.reason), text(6, row));
+            rejects.push(Reject {
+                partition: TopicPartition { topic, partition: int(2, row) },
+                life: int(1, row),
+                offset: long(3, row),
+                seq: long(4, row),
+                emitted_us: batch.column(5).as_primitive::<TimestampMicrosecondType>().value(row),
+                reason,
+                key: batch.column(7).is_valid(row).then(|| text(7, row).to_owned()),
+                payload: batch.column(8).as_binary::<i32>().value(row).to_vec(),
+            });
+        }
+    }
+    Ok(rejects)
+}

@@ -1,0 +1,251 @@
+//! Folds changes into the index one by one, in the order of their arrival. No I/O happens here.
+//!
+//! Each change that wins is linked to the version before it, so that a column which it leaves out
+//! can be traced back to the change or stored row that last had it.
+
+use std::collections::HashMap;
+
+use hashbrown::hash_map::Entry::{Occupied, Vacant};
+use sluicebox_change::{Op, Position, Stamp, audit};
+
+use super::changes::{Change, ChangeSet};
+use super::index::{Address, Entry, Index, KeySet, Place};
+
+/// For changes that rewind, by index: the `_seq` of their first copy in bronze.
+pub type FirstCopies = foldhash::HashMap<u32, i64>;
+
+/// How much of a key's past the changes cover.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// They follow the stored rows. What cannot be settled from that is left for a refold.
+    Latest {
+        /// Whether any change to this table has ever left out columns.
+        has_partial_rows: bool,
+    },
+    Whole,
+}
+
+/// Where a column's value is to be found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Change(u32),
+    Stored(Address),
+    Unknown,
+    /// With the key that a delete at this position gave up, and that delete is not among the changes.
+    OldKey(Position),
+}
+
+pub struct Fold<'a> {
+    pub set: &'a ChangeSet,
+    reach: Reach,
+    /// The latest truncate, which stands in for each key that has had no change since.
+    floor: Option<Stamp>,
+    previous: Vec<Place>,
+    /// Whether each change is its key's latest.
+    is_head: Vec<bool>,
+    /// Tombstones that only repeat the delete before them.
+    is_echo: Vec<bool>,
+    /// Deletes that took effect, by position: the other halves of key changes.
+    deletes: foldhash::HashMap<Position, u32>,
+    tracks_deletes: bool,
+    /// Stored rows that have been replaced or deleted.
+    pub displaced: Vec<Address>,
+    /// Keys to fold again from all of bronze.
+    pub unsettled: KeySet,
+}
+
+impl<'a> Fold<'a> {
+    pub fn new(set: &'a ChangeSet, reach: Reach, floor: Option<Stamp>, unsettled: KeySet) -> Self {
+        let mut last_in_lane: Vec<Option<&Change>> = Vec::new();
+        let is_echo = set.changes.iter().map(|change| {
+            let lane = change.stamp.lane as usize;
+            last_in_lane.resize(last_in_lane.len().max(lane + 1), None);
+            let last = last_in_lane[lane].replace(change);
+            change.op == Op::Tombstone && last.is_some_and(|last| last.op == Op::Delete && last.key == change.key)
+        });
+        Self {
+            set,
+            reach,
+            floor,
+            previous: vec![Place::Nowhere; set.changes.len()],
+            is_head: vec![false; set.changes.len()],
+            is_echo: is_echo.collect(),
+            deletes: Default::default(),
+            tracks_deletes: set.changes.iter().any(|change| change.op == Op::Create && change.is_partial),
+            displaced: Vec::new(),
+            unsettled,
+        }
+    }
+
+    /// Folds the changes with these indexes.
+    ///
+    /// Without `first_copies`, a key stops at its first rewind. Its remaining changes are returned,
+    /// to be folded once their copies have been looked up.
+    pub fn run(
+        &mut self,
+        index: &mut Index,
+        changes: impl IntoIterator<Item = u32>,
+        first_copies: Option<&FirstCopies>,
+    ) -> Vec<u32> {
+        let (mut waiting, mut waiting_keys) = (Vec::new(), KeySet::default());
+        for at in changes {
+            let change = &self.set.changes[at as usize];
+            if change.op == Op::Truncate || self.is_echo[at as usize] || self.unsettled.contains(&change.key) {
+                continue;
+            }
+            if waiting_keys.contains(&change.key) {
+                waiting.push(at);
+                continue;
+            }
+            let slot = index.entry(change.key);
+            let (stored, place) = match &slot {
+                Occupied(entry) => (Some(entry.get().stamp()), entry.get().place()),
+                Vacant(_) => (self.floor, Place::Nowhere),
+            };
+            let is_whole = self.reach == Reach::Whole;
+            let is_late = matches!(slot, Occupied(_)) && stored.is_some_and(|stored| change.stamp.seq <= stored.seq);
+            // Whether a lone tombstone repeats a redelivered delete is known only to bronze.
+            if !is_whole && (is_late || (change.op == Op::Tombstone && self.is_live(place))) {
+                self.unsettled.insert(change.key);
+                continue;
+            }
+            if change.op == Op::Tombstone && !self.is_live(place) {
+                continue;
+            }
+            if let Some(stored) = stored.filter(|stored| change.stamp.rewinds(stored)) {
+                let Some(first_copies) = first_copies else {
+                    waiting_keys.insert(change.key);
+                    waiting.push(at);
+                    continue;
+                };
+                if first_copies.get(&at).is_some_and(|first| change.stamp.is_redelivery(&stored, *first)) {
+                    continue;
+                }
+            }
+            if stored.is_some_and(|stored| !change.stamp.beats(&stored)) {
+                self.lose(at, place);
+                continue;
+            }
+            match place {
+                Place::Stored(address) => self.displaced.push(address),
+                Place::Change(earlier) => self.is_head[earlier as usize] = false,
+                Place::Nowhere => {}
+            }
+            self.link(at, place);
+            self.is_head[at as usize] = true;
+            slot.insert(Entry::new(change.stamp, Place::Change(at)));
+        }
+        waiting
+    }
+
+    fn is_live(&self, place: Place) -> bool {
+        match place {
+            Place::Nowhere => false,
+            Place::Stored(_) => true,
+            Place::Change(at) => self.set.changes[at as usize].op.writes_row(),
+        }
+    }
+
+    fn link(&mut self, at: u32, previous: Place) {
+        self.previous[at as usize] = previous;
+        let change = &self.set.changes[at as usize];
+        if self.tracks_deletes && change.op == Op::Delete && change.stamp.position != Position::NONE {
+            self.deletes.entry(change.stamp.position).or_insert(at);
+        }
+    }
+
+    /// A change that arrives after a newer one may still hold a value that the newer one left out.
+    fn lose(&mut self, at: u32, head: Place) {
+        let change = &self.set.changes[at as usize];
+        if self.floor.is_some_and(|floor| !change.stamp.beats(&floor)) {
+            return;
+        }
+        match (self.reach, head) {
+            (Reach::Latest { has_partial_rows: true }, _) => drop(self.unsettled.insert(change.key)),
+            (Reach::Whole, Place::Change(mut newer)) => {
+                while let Place::Change(older) = self.previous[newer as usize]
+                    && !change.stamp.beats(&self.set.changes[older as usize].stamp)
+                {
+                    newer = older;
+                }
+                self.link(at, self.previous[newer as usize]);
+                self.previous[newer as usize] = Place::Change(at);
+            }
+            _ => {}
+        }
+    }
+
+    /// The latest change of each key that is settled.
+    pub fn heads(&self) -> impl Iterator<Item = (u32, &'a Change)> {
+        let heads = (0..).zip(&self.set.changes).filter(|(at, _)| self.is_head[*at as usize]);
+        heads.filter(|(_, change)| !self.unsettled.contains(&change.key))
+    }
+
+    /// The columns that a change leaves out.
+    pub fn omitted(&self, at: u32) -> impl Iterator<Item = &'a str> + use<'a> {
+        let change = &self.set.changes[at as usize];
+        change
+            .is_partial
+            .then(|| self.set.text(change, audit::UNAVAILABLE))
+            .flatten()
+            .unwrap_or_default()
+            .split_terminator(',')
+    }
+
+    /// Traces a column back from a change that leaves it out.
+    pub fn trace(&self, mut at: u32, column: &str) -> Origin {
+        // Key changes that go round in a circle cannot be real, but can be sent.
+        for _ in 0..self.set.changes.len() {
+            let change = &self.set.changes[at as usize];
+            if !change.op.writes_row() {
+                break;
+            }
+            if !self.omitted(at).any(|omitted| omitted == column) {
+                return Origin::Change(at);
+            }
+            // A key change is a delete and a create at one position, and the value was the old key's.
+            if change.op == Op::Create && change.stamp.position != Position::NONE {
+                let is_settled = |delete: &&u32| !self.unsettled.contains(&self.set.changes[**delete as usize].key);
+                match self.deletes.get(&change.stamp.position).filter(is_settled) {
+                    Some(delete) => at = *delete,
+                    None => return Origin::OldKey(change.stamp.position),
+                }
+            }
+            match self.previous[at as usize] {
+                Place::Change(earlier) => at = earlier,
+                Place::Stored(address) => return Origin::Stored(address),
+                Place::Nowhere => break,
+            }
+        }
+        Origin::Unknown
+    }
+
+    /// The keys whose latest change needs a value from an old key that is not here, with where that key was deleted.
+    pub fn orphans(&self) -> Vec<(super::index::Key, Position)> {
+        let partial =
+            self.heads().filter(|(_, change)| self.tracks_deletes && change.is_partial && change.op.writes_row());
+        let origins =
+            partial.flat_map(|(at, change)| self.omitted(at).map(move |column| (change.key, self.trace(at, column))));
+        origins
+            .filter_map(
+                |(key, origin)| if let Origin::OldKey(position) = origin { Some((key, position)) } else { None },
+            )
+            .collect()
+    }
+}
+
+/// What makes two records the same change.
+pub type Identity<'a> = (Position, Op, &'a str);
+
+pub fn identity<'a>(set: &'a ChangeSet, change: &Change) -> Identity<'a> {
+    (change.stamp.position, change.op, set.text(change, audit::RECORD_HASH).unwrap_or_default())
+}
+
+/// Finds the first copies of some of a set's changes among those of `past`.
+pub fn first_copies(set: &ChangeSet, wanted: impl IntoIterator<Item = u32>, past: &ChangeSet) -> FirstCopies {
+    let mut firsts = HashMap::new();
+    for change in &past.changes {
+        firsts.entry(identity(past, change)).or_insert(change.stamp.seq);
+    }
+    wanted.into_iter().filter_map(|at| Some((at, *firsts.get(&identity(set, &set.changes[at as usize]))?))).collect()
+}

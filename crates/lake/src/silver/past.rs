@@ -1,0 +1,82 @@
+//! Looks things up in the part of bronze that silver has folded.
+
+use std::collections::BTreeSet;
+
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use futures::TryStreamExt;
+use roaring::RoaringBitmap;
+use sluicebox_change::{Position, audit};
+
+use super::changes::{ChangeSet, Reader, column, followed_columns};
+use super::index::KeySet;
+use crate::Result;
+use crate::delta::{Add, Rows, Stats, Table, read_file, read_vector};
+
+pub struct Past<'a> {
+    pub bronze: &'a Table,
+    /// While silver is rebuilt, the files that it has reached. Otherwise all of the table's.
+    pub so_far: Option<&'a [Add]>,
+}
+
+impl Past<'_> {
+    fn files(&self) -> Vec<&Add> {
+        self.so_far.map_or_else(|| self.bronze.files().collect(), |files| files.iter().collect())
+    }
+
+    /// Every change to these keys. This reads the key columns of all of bronze.
+    pub async fn of_keys(&self, reader: &mut Reader, keys: &KeySet) -> Result<ChangeSet> {
+        let (probe, mut batches) = (reader.key_columns_and(self.bronze.schema(), &[]), Vec::new());
+        for file in self.files() {
+            let test = |batch: &RecordBatch| Ok(reader.keys(batch)?.map(|key| keys.contains(&key)).collect());
+            batches.extend(self.matching(file, &probe, test, &followed_columns(self.bronze.schema())).await?);
+        }
+        reader.read_all(batches)
+    }
+
+    /// Every change at these positions, without its values. Statistics rule out most files.
+    pub async fn at_positions(&self, reader: &mut Reader, positions: &BTreeSet<Position>) -> Result<ChangeSet> {
+        let probe = std::sync::Arc::new(arrow::datatypes::Schema::new(vec![audit::field(audit::SOURCE_POSITION)]));
+        let wanted = reader.stamp_columns_and(self.bronze.schema(), &[audit::OP, audit::RECORD_HASH]);
+        let mut batches = Vec::new();
+        for file in self.files() {
+            let range = Stats::of(file)
+                .text_range(audit::SOURCE_POSITION)
+                .map(|(low, high)| Position::from_text(low)..=Position::from_text(high));
+            if range.is_some_and(|range| !range.is_empty() && positions.range(range).next().is_none()) {
+                continue;
+            }
+            let test = |batch: &RecordBatch| {
+                let texts = column(batch, audit::SOURCE_POSITION)?.as_string::<i32>();
+                Ok(texts
+                    .iter()
+                    .map(|text| text.is_some_and(|text| positions.contains(&Position::from_text(text))))
+                    .collect())
+            };
+            batches.extend(self.matching(file, &probe, test, &wanted).await?);
+        }
+        reader.read_all(batches)
+    }
+
+    /// Reads the `wanted` columns of the live rows whose `probe` columns pass the test.
+    pub async fn matching(
+        &self,
+        file: &Add,
+        probe: &SchemaRef,
+        test: impl Fn(&RecordBatch) -> Result<Vec<bool>>,
+        wanted: &SchemaRef,
+    ) -> Result<Vec<RecordBatch>> {
+        let (lake, name) = (self.bronze.lake(), self.bronze.name());
+        let (mut rows, mut first_row) = (RoaringBitmap::new(), 0);
+        let mut batches = read_file(lake, name, file, probe, Rows::Except(&RoaringBitmap::new())).await?;
+        while let Some(batch) = batches.try_next().await? {
+            rows.extend((first_row..).zip(test(&batch)?).filter(|(_, passes)| *passes).map(|(row, _)| row));
+            first_row += batch.num_rows() as u32;
+        }
+        rows -= read_vector(lake, name, file).await?;
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        read_file(lake, name, file, wanted, Rows::Only(&rows)).await?.try_collect().await
+    }
+}

@@ -1,0 +1,106 @@
+//! Follows `ops/rejects` to the dead-letter topic, at least once.
+
+use sluicebox_config::Config;
+use sluicebox_kafka::{Cluster, Outgoing, Producer};
+use sluicebox_lake::Lake;
+use sluicebox_lake::LakeError;
+use sluicebox_lake::delta::{Add, Draft, Outcome, Table};
+use sluicebox_lake::rejects::{self, Reject, Shelf, Status};
+use sluicebox_outage::Patience;
+
+use crate::Result;
+
+/// The `txn` id under which the rejects table notes how far it has been announced.
+const READER: &str = "sluicebox:dead_letter";
+
+pub struct DeadLetters {
+    lake: Lake,
+    topic: String,
+    cluster: Cluster,
+    kafka: sluicebox_config::Kafka,
+    patience: Patience,
+    /// Made when there is first something to send.
+    producer: Option<Producer>,
+    table: Option<Table>,
+    /// Versions below this have been looked at.
+    next_version: u64,
+}
+
+impl DeadLetters {
+    pub fn new(config: &Config, lake: &Lake, cluster: &Cluster, patience: Patience) -> Option<Self> {
+        let (topic, kafka) = (config.dead_letter.as_ref()?.topic.clone(), config.kafka.clone());
+        Some(Self {
+            lake: lake.clone(),
+            topic,
+            cluster: cluster.clone(),
+            kafka,
+            patience,
+            producer: None,
+            table: None,
+            next_version: 0,
+        })
+    }
+
+    pub async fn catch_up(&mut self) -> Result<()> {
+        let mut table = match self.table.take() {
+            Some(table) => table,
+            None => Table::open_for(&self.lake, &rejects::table_name(), &[READER.into()]).await?,
+        };
+        table.catch_up().await?;
+        let unseen =
+            table.position(READER).map_or(0, |version| version + 1).max(self.next_version)..table.next_version();
+        let mut sent = false;
+        for version in unseen.clone() {
+            let commit = table.read_commit(version).await?.filter(|commit| commit.is_ours()).unwrap_or_default();
+            for file in commit.adds.iter().filter(|file| file.data_change && Shelf::of(file).status == Status::Rejected)
+            {
+                sent |= self.send(file).await?;
+            }
+        }
+        self.next_version = unseen.end;
+        while sent && table.position(READER) < Some(unseen.end - 1) {
+            let draft =
+                Draft { operation: "STREAMING UPDATE", txn: Some((READER.into(), unseen.end - 1)), ..Draft::default() };
+            if table.commit(draft).await? == Outcome::Overtaken {
+                table.catch_up().await?;
+            }
+        }
+        self.table = Some(table);
+        Ok(())
+    }
+
+    async fn send(&mut self, file: &Add) -> Result<bool> {
+        let records = match rejects::read(&self.lake, file).await {
+            Err(LakeError::Missing(path)) => {
+                tracing::warn!("{path} was vacuumed before its records reached {}", self.topic);
+                return Ok(false);
+            }
+            other => other?,
+        };
+        let producer = match &self.producer {
+            Some(producer) => producer,
+            None => {
+                self.cluster.ensure_topic(&self.topic).await?;
+                self.producer.insert(Producer::new(&self.kafka, self.patience)?)
+            }
+        };
+        let origin = Shelf::of(file).origin;
+        let messages: Vec<_> = records.into_iter().map(|record| message(record, origin.as_deref())).collect();
+        producer.send(&self.topic, &messages).await?;
+        Ok(true)
+    }
+}
+
+/// The key is the record's identity, so that a reader can drop the repeats. The value stays encrypted.
+fn message(record: Reject, origin: Option<&str>) -> Outgoing {
+    let (topic, partition) = (&record.partition.topic, record.partition.partition);
+    let mut headers = vec![
+        ("reason", record.reason.to_string()),
+        ("topic", topic.to_string()),
+        ("partition", partition.to_string()),
+        ("offset", record.offset.to_string()),
+    ];
+    headers.extend(origin.map(|origin| ("table", origin.to_owned())));
+    let key = format!("{topic}/{}/{partition}/{}", record.life, record.offset);
+    Outgoing { key: Some(key.into()), value: Some(record.payload), headers }
+}

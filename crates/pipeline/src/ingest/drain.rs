@@ -1,0 +1,96 @@
+//! Moves a held table's records on to bronze, oldest first, once the config lets them through.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sluicebox_change::{Records, audit};
+use sluicebox_lake::delta::{Add, Stats};
+use sluicebox_lake::journal::{Kind, Origin};
+use sluicebox_lake::rejects::{self, Shelf, Status};
+use sluicebox_privacy::KeyError;
+
+use super::sort::{Holds, Sorted};
+use super::{Ingest, Piece, Seqs, payload};
+use crate::Result;
+
+impl Ingest {
+    /// Moves one batch of one held table. Returns false when there is nothing that could move.
+    pub async fn drain(&mut self) -> Result<bool> {
+        let state = self.journal.state().clone();
+        self.stuck.retain(|origin| state.holds().any(|(held, _)| held == origin));
+        let Some((origin, _)) = state.holds().find(|(origin, _)| !self.stuck.contains(*origin)) else {
+            return Ok(false);
+        };
+        self.journal.publish().await?;
+        let (files, is_last) = self.oldest_held(origin);
+        let pieces = self.source.decode(&state, self.unseal(&files).await?, Some(origin)).await?;
+        let before = &state.origins[origin];
+
+        let is_misread = |(piece, decoded): &(Piece, sluicebox_cdc::Decoded)| {
+            decoded.unreadable_tail.is_some()
+                && !decoded.any_readable
+                && !self.source.is_proven(&state, &piece.partition.topic)
+        };
+        if pieces.iter().any(is_misread) {
+            tracing::error!("{origin} stays held: its records cannot be read with today's `encoding` and `registry`");
+            self.stuck.insert(origin.clone());
+            return Ok(true);
+        }
+        let mut entry = self.source.context.entry(Kind::Drain);
+        let mut sorted = self.source.sort(&state, pieces, Holds::Reconsider, entry.at_us).await?;
+        let after = sorted.origins.remove(origin).unwrap_or(Origin { hold: None, ..before.clone() });
+        if let Some(reason) = &after.hold {
+            self.stuck.insert(origin.clone());
+            if after.hold == before.hold {
+                tracing::error!("{origin} is held: {reason}");
+                return Ok(true);
+            }
+            sorted = Sorted::default();
+        } else {
+            entry.tables.entry(rejects::table_name()).or_default().remove = files;
+        }
+        let hold = after.hold.or(before.hold.clone().filter(|_| !is_last));
+        entry.origins.insert(origin.clone(), Origin { hold, ..after });
+        // Taken or not, the journal has moved, and there may be more to do.
+        self.commit(entry, sorted, &state).await.map(|_| true)
+    }
+
+    /// About one batch of files, and whether they are the last.
+    fn oldest_held(&self, origin: &Arc<str>) -> (Vec<Add>, bool) {
+        let shelf = Shelf { source: self.source.name.clone(), status: Status::Held, origin: Some(origin.clone()) };
+        let files = self.journal.published(&rejects::table_name()).into_iter().flat_map(|table| table.files());
+        let mut files: Vec<_> = files.filter(|file| Shelf::of(file) == shelf).cloned().collect();
+        files.sort_by_cached_key(|file| Stats::of(file).number_range(audit::SEQ));
+        let config = &self.source.context.config;
+        let (mut records, mut bytes, held) = (0, 0, files.len());
+        files.retain(|file| {
+            let fits = records < config.batch.max_records && bytes < crate::worker::batch_bytes(config) / 2;
+            (records, bytes) = (records + Stats::live_rows(file) as usize, bytes + file.size as usize);
+            fits
+        });
+        let is_last = files.len() == held;
+        (files, is_last)
+    }
+
+    async fn unseal(&self, files: &[Add]) -> Result<Vec<Piece>> {
+        let context = &self.source.context;
+        let mut lanes = BTreeMap::<_, Vec<_>>::new();
+        for file in files {
+            for held in rejects::read(&context.lake, file).await? {
+                lanes.entry((held.life, held.partition.clone())).or_default().push(held);
+            }
+        }
+        let mut pieces = Vec::new();
+        for ((life, partition), mut held) in lanes {
+            held.sort_by_key(|held| held.offset);
+            let mut records = Records::default();
+            for held in &held {
+                let bytes = context.keyring.unseal(&held.payload)?;
+                records.push(payload::unpack(held.offset, &bytes).ok_or(KeyError::Undecryptable)?);
+            }
+            let seqs = Seqs::Kept(held.iter().map(|held| held.seq).collect());
+            pieces.push(Piece { partition, life, offsets: 0..0, records: Arc::new(records), seqs });
+        }
+        Ok(pieces)
+    }
+}

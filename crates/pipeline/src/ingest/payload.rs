@@ -1,0 +1,22 @@
+//! A Kafka record as rejects keep it, before encryption: its timestamp in eight bytes, and then
+//! its key and its value, each after its length in four bytes, or -1 for none. All are big-endian.
+
+use sluicebox_change::Record;
+
+pub fn pack(record: Record) -> Vec<u8> {
+    let mut bytes = record.timestamp_ms.to_be_bytes().to_vec();
+    for part in [record.key, record.value] {
+        bytes.extend(part.map_or(-1, |part| part.len() as i32).to_be_bytes());
+        bytes.extend(part.unwrap_or_default());
+    }
+    bytes
+}
+
+pub fn unpack(offset: i64, bytes: &[u8]) -> Option<Record<'_>> {
+    let (timestamp, mut rest) = bytes.split_first_chunk()?;
+    let mut part = || {
+        let length = i32::from_be_bytes(rest.split_off(..4)?.try_into().ok()?);
+        usize::try_from(length).map_or(Some(None), |length| rest.split_off(..length).map(Some))
+    };
+    Some(Record { offset, timestamp_ms: i64::from_be_bytes(*timestamp), key: part()?, value: part()? })
+}

@@ -1,0 +1,204 @@
+//! Checks and masks decoded changes, and gives them their audit columns. No I/O happens here.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::*;
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::filter_record_batch;
+use arrow::util::display::array_value_to_string;
+use sluicebox_change::{Changes, Event, Fault, Op, Position, RowDigest, audit};
+use sluicebox_config::{Expectation, Mask, OnFailure};
+use sluicebox_lake::journal::Definition;
+use sluicebox_privacy::without_key_version;
+use sluicebox_sql::Check;
+
+use super::{Context, Piece};
+use crate::Result;
+
+const MICROS_A_DAY: i64 = 86_400_000_000;
+
+/// One run of changes, ready for bronze and rejects.
+pub struct Prepared {
+    pub rows: RecordBatch,
+    /// By row of the changes: the reason, and the masked key.
+    pub rejected: BTreeMap<u32, (Arc<str>, Option<String>)>,
+    /// How many rows failed each check that only warns.
+    pub warnings: Vec<(String, usize)>,
+}
+
+pub struct Preparation<'a> {
+    pub context: &'a Context,
+    pub source: &'a str,
+    pub piece: &'a Piece,
+    pub definition: &'a Definition,
+    pub checks: &'a [Expectation],
+    pub ingested_us: i64,
+}
+
+impl Preparation<'_> {
+    /// The inner error is the reason for a hold.
+    pub fn prepare(&self, changes: &Changes) -> Result<Result<Prepared, String>> {
+        let faults = changes
+            .faults
+            .iter()
+            .map(|(row, Fault::Reject(reason) | Fault::Hold(reason))| (*row, reason.as_str().into()));
+        let mut reasons: BTreeMap<u32, Arc<str>> = faults.collect();
+        self.reject_keyless(changes, &mut reasons);
+        let warnings = match self.check(changes, &mut reasons)? {
+            Ok(warnings) => warnings,
+            Err(hold) => return Ok(Err(hold)),
+        };
+
+        let (mut columns, mut hashed) = (Vec::new(), Vec::new());
+        for (name, values) in &changes.columns {
+            let mask = self.definition.columns.iter().find(|column| column.name == *name).map(|column| &column.mask);
+            let mask = mask.expect("admission defines every column");
+            let masked = self.context.keyring.mask(mask, name, values)?;
+            hashed.push((
+                name.as_str(),
+                if *mask == Mask::Encrypt { without_key_version(&masked)? } else { masked.clone() },
+            ));
+            columns.push((name.as_str(), masked));
+        }
+        let rejected: BTreeMap<_, _> =
+            reasons.into_iter().map(|(row, reason)| (row, (reason, self.key_of(&columns, row)))).collect();
+        columns.extend(self.audit_columns(changes));
+        columns.push((audit::RECORD_HASH, record_hashes(&hashed, changes.events.len())?));
+
+        let mut rows = RecordBatch::try_from_iter(columns)?;
+        if !rejected.is_empty() {
+            let mut kept = vec![true; rows.num_rows()];
+            rejected.keys().for_each(|row| kept[*row as usize] = false);
+            rows = filter_record_batch(&rows, &kept.into())?;
+        }
+        Ok(Ok(Prepared { rows, rejected, warnings }))
+    }
+
+    fn reject_keyless(&self, changes: &Changes, reasons: &mut BTreeMap<u32, Arc<str>>) {
+        for key in &self.definition.key {
+            let column = changes.columns.iter().find(|(name, _)| name == key);
+            let nulls = column.map(|(_, values)| values.logical_nulls().filter(|nulls| nulls.null_count() > 0));
+            if matches!(nulls, Some(None)) {
+                continue;
+            }
+            let reason: Arc<str> = format!("key column `{key}` has no value").into();
+            for (event, row) in changes.events.iter().zip(0..) {
+                let is_null = nulls.iter().flatten().all(|nulls| nulls.is_null(row as usize));
+                if is_null && !matches!(event.op, Op::Truncate | Op::Tombstone) {
+                    reasons.entry(row).or_insert_with(|| reason.clone());
+                }
+            }
+        }
+    }
+
+    /// Deletes are not checked, and neither is a value that was not sent.
+    fn check(
+        &self,
+        changes: &Changes,
+        reasons: &mut BTreeMap<u32, Arc<str>>,
+    ) -> Result<Result<Vec<(String, usize)>, String>> {
+        let mut warnings = Vec::new();
+        if self.checks.is_empty()
+            || !changes.events.iter().any(|event| event.op.writes_row())
+            || changes.columns.is_empty()
+        {
+            return Ok(Ok(warnings));
+        }
+        let batch = RecordBatch::try_from_iter(changes.columns.iter().map(|(name, values)| (name, values.clone())))?;
+        let mut eligible: Vec<_> = changes.events.iter().map(|event| event.op.writes_row()).collect();
+        reasons.keys().for_each(|row| eligible[*row as usize] = false);
+        for Expectation { name, check, on_failure } in self.checks {
+            let table = &self.definition.name;
+            let check = match Check::new(check, &batch.schema()) {
+                Ok(check) => check,
+                Err(cause) => {
+                    return Ok(Err(format!("check `{name}` cannot run: {cause} Mend it in tables.{table}.expect")));
+                }
+            };
+            let mut eligible = eligible.clone();
+            let omitted =
+                changes.unavailable.iter().filter(|(_, column)| check.columns().contains(&(*column as usize)));
+            omitted.for_each(|(row, _)| eligible[*row as usize] = false);
+            let rows: Vec<_> = (0..).zip(eligible).filter(|(_, eligible)| *eligible).map(|(row, _)| row).collect();
+            let failures = check.failures(&batch, &rows)?;
+            let Some(first) = failures.first() else { continue };
+            match on_failure {
+                OnFailure::Warn => warnings.push((name.clone(), failures.len())),
+                OnFailure::Reject => {
+                    let reason: Arc<str> = format!("check `{name}` failed").into();
+                    for row in failures {
+                        reasons.entry(row).or_insert_with(|| reason.clone());
+                    }
+                }
+                OnFailure::Hold => {
+                    let offset = self.piece.records.get(changes.events[*first as usize].record as usize).offset;
+                    return Ok(Err(format!(
+                        "check `{name}` failed at offset {offset} of {}. Loosen it in tables.{table}.expect, or set `on_failure: reject`",
+                        self.piece.partition
+                    )));
+                }
+            }
+        }
+        Ok(Ok(warnings))
+    }
+
+    fn key_of(&self, masked: &[(&str, ArrayRef)], row: u32) -> Option<String> {
+        let value = |key: &String| {
+            let (_, values) = masked.iter().find(|(name, _)| name == key)?;
+            let is_null = values.slice(row as usize, 1).logical_null_count() > 0;
+            Some((key.clone(), array_value_to_string(values, row as usize).ok().filter(|_| !is_null)?.into()))
+        };
+        let key: serde_json::Map<_, _> = self.definition.key.iter().map(value).collect::<Option<_>>()?;
+        Some(serde_json::Value::from(key).to_string())
+    }
+
+    fn audit_columns(&self, changes: &Changes) -> Vec<(&'static str, ArrayRef)> {
+        let (events, piece, rows) = (&changes.events, self.piece, changes.events.len());
+        let text = |text: &str| Arc::new(StringArray::new_repeated(text, rows)) as ArrayRef;
+        let times = |times: TimestampMicrosecondArray| Arc::new(times.with_timezone(audit::UTC)) as ArrayRef;
+        let longs = |of: &dyn Fn(&Event) -> i64| Int64Array::from_iter_values(events.iter().map(of));
+        let source_times: TimestampMicrosecondArray = events.iter().map(|event| event.source_us).collect();
+        let business_dates: Date32Array = source_times.unary(|micros| micros.div_euclid(MICROS_A_DAY) as i32);
+
+        let mut positions = BinaryBuilder::with_capacity(rows, 17 * rows);
+        events
+            .iter()
+            .for_each(|it| positions.append_option((it.position != Position::NONE).then(|| it.position.to_text())));
+        let mut unavailable = StringBuilder::new();
+        for omitted in changes.unavailable.chunk_by(|a, b| a.0 == b.0) {
+            unavailable.append_nulls(omitted[0].0 as usize - unavailable.len());
+            let names: Vec<_> =
+                omitted.iter().map(|(_, column)| changes.columns[*column as usize].0.as_str()).collect();
+            unavailable.append_value(names.join(","));
+        }
+        unavailable.append_nulls(rows - unavailable.len());
+
+        vec![
+            (audit::OP, Arc::new(StringArray::from_iter_values(events.iter().map(|event| event.op.code())))),
+            (audit::SEQ, Arc::new(longs(&|event| piece.seq(event.record)))),
+            (audit::TOPIC, text(&piece.partition.topic)),
+            (audit::TOPIC_LIFE, Arc::new(Int32Array::from_value(piece.life, rows))),
+            (audit::PARTITION, Arc::new(Int32Array::from_value(piece.partition.partition, rows))),
+            (audit::OFFSET, Arc::new(longs(&|event| piece.records.get(event.record as usize).offset))),
+            (audit::EMITTED_AT, times(longs(&|event| event.emitted_us).reinterpret_cast())),
+            (
+                audit::SOURCE_POSITION,
+                Arc::new(StringArray::try_from_binary(positions.finish()).expect("positions are ASCII")),
+            ),
+            (audit::SOURCE_TS, times(source_times)),
+            (audit::UNAVAILABLE, Arc::new(unavailable.finish())),
+            (audit::SOURCE_SYSTEM, text(self.source)),
+            (audit::BUSINESS_DATE, Arc::new(business_dates)),
+            (audit::INGESTED_AT, times(TimestampMicrosecondArray::from_value(self.ingested_us, rows))),
+            (audit::RUN_ID, text(&self.context.run_id)),
+        ]
+    }
+}
+
+fn record_hashes(columns: &[(&str, ArrayRef)], rows: usize) -> Result<ArrayRef> {
+    let mut digest = RowDigest::new(columns.iter().map(|(name, values)| (*name, values.as_ref())));
+    let mut texts = Vec::with_capacity(32 * rows);
+    (0..rows).for_each(|row| texts.extend_from_slice(&sluicebox_change::hex_128(digest.of(row, 0).to_be_bytes())));
+    Ok(Arc::new(StringArray::try_new(OffsetBuffer::from_repeated_length(32, rows), texts.into(), None)?))
+}

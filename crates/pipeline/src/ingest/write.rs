@@ -1,0 +1,93 @@
+//! Writes an entry's files, commits it, and publishes it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
+use sluicebox_lake::journal::{Entry, State, Verdict, write_bronze};
+use sluicebox_lake::rejects::{self, Status};
+use sluicebox_lake::{LakeError, Layer};
+
+use super::Ingest;
+use super::sort::Sorted;
+use crate::Result;
+
+const FILES_AT_ONCE: usize = 8;
+
+/// What became of one table's records.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tally {
+    pub bronze: u64,
+    pub rejected: u64,
+    pub held: u64,
+}
+
+impl Ingest {
+    pub(super) async fn commit(&mut self, mut entry: Entry, sorted: Sorted, made_under: &State) -> Result<Verdict> {
+        let context = self.source.context.clone();
+        let (lake, at_us) = (&context.lake, entry.at_us);
+        let mut writes: Vec<BoxFuture<Result<_, LakeError>>> = Vec::new();
+        for (definition, batches) in sorted.bronze.values() {
+            let table = Layer::Bronze.table(&definition.name);
+            writes.push(write_bronze(lake, definition, at_us, batches).map_ok(|file| (table, file)).boxed());
+        }
+        for (shelf, records) in &sorted.rejects {
+            let write = rejects::write(lake, shelf, records, at_us, &context.run_id);
+            writes.push(write.map_ok(|file| (rejects::table_name(), file)).boxed());
+        }
+        let files = stream::iter(writes).buffered(FILES_AT_ONCE).try_collect::<Vec<_>>();
+        let (files, rows) = futures::try_join!(files, self.journal.write_rows(&entry))?;
+        for (table, file) in files {
+            entry.tables.entry(table).or_default().add.push(file);
+        }
+
+        let relied_on: Vec<_> = sorted.origins.keys().cloned().collect();
+        let verdict = self.journal.commit(entry, rows, made_under, &relied_on).await?;
+        if verdict == Verdict::Taken {
+            self.report(&sorted, made_under);
+        } else {
+            tracing::debug!("another worker has moved the journal of {} under this batch", self.name());
+        }
+        self.journal.publish().await?;
+        context.note_names(self.name(), self.state());
+        Ok(verdict)
+    }
+
+    fn report(&mut self, sorted: &Sorted, before: &State) {
+        for (origin, (definition, batches)) in &sorted.bronze {
+            let rows = batches.iter().map(RecordBatch::num_rows).sum::<usize>();
+            tracing::debug!("bronze.{} gained {rows} changes", definition.name);
+            self.tallies.entry(Some(origin.clone())).or_default().bronze += rows as u64;
+        }
+        for (shelf, records) in &sorted.rejects {
+            let tally = self.tallies.entry(shelf.origin.clone()).or_default();
+            if shelf.status == Status::Held {
+                tally.held += records.len() as u64;
+                continue;
+            }
+            tally.rejected += records.len() as u64;
+            let mut by_reason = BTreeMap::<&Arc<str>, Vec<_>>::new();
+            records.iter().for_each(|record| by_reason.entry(&record.reason).or_default().push(record));
+            for (reason, records) in by_reason.iter().take(10) {
+                let (count, first) = (records.len(), records[0]);
+                tracing::warn!(
+                    "rejected {count} in {}, the first at offset {}: {reason}",
+                    first.partition,
+                    first.offset
+                );
+            }
+        }
+        for ((origin, check), rows) in &sorted.warnings {
+            tracing::warn!("{rows} rows of {origin} fail check `{check}`, and are kept");
+        }
+        for (origin, after) in &self.journal.state().origins {
+            match (before.origins.get(origin).and_then(|known| known.hold.as_ref()), &after.hold) {
+                (was, Some(reason)) if was != Some(reason) => tracing::error!("{origin} is held: {reason}"),
+                (Some(_), None) => tracing::info!("{origin} is drained, and flows again"),
+                _ => {}
+            }
+        }
+    }
+}

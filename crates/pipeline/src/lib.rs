@@ -1,0 +1,52 @@
+//! The worker: it wires the stages together. This crate does not know the command line.
+//!
+//! A record's path is `worker` → `ingest` (decode, admit, prepare, journal) → `followers` (silver,
+//! gold, the dead-letter topic).
+
+mod dead_letter;
+mod followers;
+mod ingest;
+mod keys;
+mod summary;
+mod topics;
+mod validate;
+mod worker;
+
+pub use keys::{KeysMade, init_keys};
+pub use summary::{Summary, TableSummary};
+pub use validate::{Finding, validate_offline, validate_services};
+pub use worker::{Progress, RunOptions, run};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Config(#[from] sluicebox_config::ConfigError),
+    #[error(transparent)]
+    Kafka(#[from] sluicebox_kafka::KafkaError),
+    #[error(transparent)]
+    Keys(#[from] sluicebox_privacy::KeyError),
+    #[error(transparent)]
+    Lake(#[from] sluicebox_lake::LakeError),
+    #[error(transparent)]
+    Sql(#[from] sluicebox_sql::SqlError),
+    #[error(transparent)]
+    GaveUp(#[from] sluicebox_outage::GaveUp),
+    #[error("the lake has data but no keyring, and a new one would not match it. Restore ops/_keys from a backup")]
+    KeyringLost,
+    /// Arrow's own text is left out, since it can quote a value that is not yet masked.
+    #[error("a batch could not be put into columns. This is a fault in Sluicebox; nothing was committed")]
+    Arrow,
+    #[error("a task failed: {0}")]
+    Task(#[from] tokio::task::JoinError),
+}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(_: arrow::error::ArrowError) -> Self {
+        Self::Arrow
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,131 @@
+//! `validate`: everything that can be known before the first record.
+
+use sluicebox_config::{Config, ConfigError, Encoding};
+use sluicebox_kafka::{Cluster, Registry};
+use sluicebox_lake::journal::Journal;
+use sluicebox_lake::{Lake, Layer};
+use sluicebox_outage::Patience;
+use sluicebox_privacy::{MasterKey, StoredKeyring};
+use sluicebox_sql::{Check, Model, SqlError};
+
+use crate::Result;
+use crate::keys::stored_keyring;
+use crate::topics::Topics;
+
+/// The outcome of trying one thing that the config names.
+pub struct Finding {
+    pub subject: String,
+    pub outcome: Result<String, String>,
+}
+
+/// Needs no service, key or data file. Returns the gold models, each after those that it reads.
+pub fn validate_offline(config: &Config) -> Result<Vec<Model>, ConfigError> {
+    sluicebox_kafka::check_properties(&config.kafka).map_err(|error| config.error("kafka.properties", error))?;
+    for (name, table) in &config.tables {
+        for (index, expectation) in table.expect.iter().enumerate() {
+            let error = |cause| {
+                config.error(&format!("tables.{name}.expect[{index}].check"), format!("{cause}. Write a SQL condition"))
+            };
+            Check::parse(&expectation.check).map_err(error)?;
+        }
+    }
+    sluicebox_sql::models(config)
+}
+
+/// Tries Kafka, the registries, the keys and the lake, all at once. It leaves nothing behind.
+pub async fn validate_services(config: &Config, models: &[Model], patience: Patience) -> Vec<Finding> {
+    let registries = config.sources.iter().filter(|(_, source)| source.encoding == Encoding::Avro);
+    let registries =
+        registries.filter_map(|(name, source)| Some(try_registry(name, source.registry.as_ref()?, patience)));
+    let (kafka, registries, keys, lake) = tokio::join!(
+        try_kafka(config, patience),
+        futures::future::join_all(registries),
+        try_keys(config, patience),
+        try_lake(config, models, patience)
+    );
+    let or_failure = |subject: &str, findings: Result<Vec<Finding>>| {
+        findings.unwrap_or_else(|error| vec![finding(subject, Err(error))])
+    };
+    let findings = or_failure("kafka", kafka).into_iter().chain(registries).chain([finding("keys", keys)]);
+    findings.chain(or_failure("lake", lake)).collect()
+}
+
+fn finding(subject: &str, outcome: Result<String, impl ToString>) -> Finding {
+    Finding { subject: subject.to_owned(), outcome: outcome.map_err(|error| error.to_string()) }
+}
+
+fn fine(subject: &str, text: String) -> Finding {
+    Finding { subject: subject.to_owned(), outcome: Ok(text) }
+}
+
+async fn try_kafka(config: &Config, patience: Patience) -> Result<Vec<Finding>> {
+    let cluster = Cluster::new(&config.kafka, patience)?;
+    let topics = Topics::select(config, cluster.topics().await?)?;
+    let found =
+        format!("{}: {} topics, {} partitions", cluster.service(), topics.names().len(), topics.partitions().count());
+    let missing = topics.missing(config).into_iter().map(|error| finding("topic", Err(error)));
+    Ok([fine("kafka", found)].into_iter().chain(missing).collect())
+}
+
+async fn try_registry(source: &str, settings: &sluicebox_config::Registry, patience: Patience) -> Finding {
+    let outcome = async {
+        let registry = Registry::new(settings, patience).map_err(|error| error.to_string())?;
+        match registry.answers().await.map_err(|error| error.to_string())? {
+            true => Ok(registry.service().to_owned()),
+            false => Err(format!(
+                "{} is not the root of a Confluent-compatible API. Mend sources.{source}.registry.url",
+                registry.service()
+            )),
+        }
+    };
+    finding("registry", outcome.await)
+}
+
+async fn try_keys(config: &Config, patience: Patience) -> Result<String> {
+    let master = MasterKey::open(config, patience).await?;
+    let lake = Lake::open(config, patience)?;
+    match stored_keyring(&lake).await? {
+        Some(stored) => stored.open(&master).await.map(|_| Ok("they open the lake's keyring".into()))?,
+        None if !Journal::sources(&lake).await?.is_empty() => Err(crate::Error::KeyringLost),
+        None => StoredKeyring::generate(&master)
+            .await?
+            .open(&master)
+            .await
+            .map(|_| Ok("ready to make the lake's keyring".into()))?,
+    }
+}
+
+async fn try_lake(config: &Config, models: &[Model], patience: Patience) -> Result<Vec<Finding>> {
+    let lake = Lake::open(config, patience)?;
+    let mut findings = Vec::new();
+    for layer in Layer::ALL {
+        if !lake.takes_conditional_writes(layer).await? {
+            findings.push(finding(
+                "lake",
+                Err("the store lets a conditional write replace a file, so commits would be lost"),
+            ));
+        }
+    }
+    if findings.is_empty() {
+        findings.push(fine("lake", format!("{} takes conditional writes", config.lake.url)));
+    }
+    for source in Journal::sources(&lake).await? {
+        let journal = Journal::open(&lake, &source).await?;
+        findings.extend(
+            journal.state().holds().map(|(origin, reason)| {
+                fine("hold", format!("{origin} was held, and `run` will try it again: {reason}"))
+            }),
+        );
+    }
+    for model in models {
+        let subject = model.table.to_string();
+        findings.push(match model.check(&lake).await {
+            Ok(()) => fine(&subject, "recomputed whole when its inputs change".into()),
+            Err(SqlError::NoTable { table, .. }) => {
+                fine(&subject, format!("its columns cannot be checked until {table} exists"))
+            }
+            Err(error) => finding(&subject, Err(config.error(&format!("{subject}.sql"), error))),
+        });
+    }
+    Ok(findings)
+}

@@ -1,0 +1,114 @@
+//! Each command as a call into the other crates.
+
+use std::io::{ErrorKind, Write, stdout};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use sluicebox_config::{Config, ConfigError};
+use sluicebox_lake::Lake;
+use sluicebox_outage::Patience;
+use sluicebox_pipeline::{Finding, RunOptions, Summary};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::arguments::{Arguments, Command, Keys};
+use crate::exit::Exit;
+use crate::{demo, print, terminal};
+
+pub async fn execute(arguments: Arguments) -> Result<Exit> {
+    let (config, patience) = (|| Config::load(&arguments.config), Patience::Until(arguments.timeout));
+    match arguments.command {
+        Command::Demo { folder } => return demo::run(&folder, patience).await,
+        Command::Init => init(&arguments.config)?,
+        Command::Keys(Keys::Init) => init_keys(&config()?, patience).await?,
+        Command::Validate { offline } => return validate(&config()?, offline, patience).await,
+        Command::Run { until_caught_up } => {
+            let summary =
+                run(config()?, until_caught_up, if until_caught_up { patience } else { Patience::Forever }).await?;
+            print::summary(&summary)?;
+            return Ok(if until_caught_up && !summary.troubles.is_empty() { Exit::NeedsOperator } else { Exit::Done });
+        }
+        Command::Query { sql, format } => print::query(&Lake::open(&config()?, patience)?, &sql, format).await?,
+        Command::Audit => return audit(&config()?, patience).await,
+        Command::Schema => write!(stdout(), "{}", Config::json_schema())?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "sluicebox", &mut script);
+            stdout().write_all(&script)?;
+        }
+    }
+    Ok(Exit::Done)
+}
+
+fn init(file: &Path) -> Result<()> {
+    match std::fs::File::create_new(file).and_then(|mut new| new.write_all(sluicebox_config::STARTER.as_bytes())) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            let message = "the file exists. Edit it, or name another with --config".into();
+            Err(ConfigError { file: file.to_owned(), line: None, message }.into())
+        }
+        written => {
+            written.with_context(|| format!("cannot write {}", file.display()))?;
+            Ok(writeln!(
+                stdout(),
+                "Wrote {}. Edit it, then run `sluicebox keys init` and `sluicebox validate`.",
+                file.display()
+            )?)
+        }
+    }
+}
+
+async fn init_keys(config: &Config, patience: Patience) -> Result<()> {
+    let made = sluicebox_pipeline::init_keys(config, patience).await?;
+    if let Some(file) = made.key_file {
+        writeln!(stdout(), "Made the key file {}. Back it up: without it, masked values are lost.", file.display())?;
+    }
+    let keyring =
+        if made.keyring { "Made the lake's data keys." } else { "The lake's data keys exist, and they open." };
+    Ok(writeln!(stdout(), "{keyring}")?)
+}
+
+async fn validate(config: &Config, offline: bool, patience: Patience) -> Result<Exit> {
+    let models = sluicebox_pipeline::validate_offline(config)?;
+    writeln!(stdout(), "ok      config: {}", config.file().display())?;
+    let findings =
+        if offline { Vec::new() } else { sluicebox_pipeline::validate_services(config, &models, patience).await };
+    for Finding { subject, outcome } in &findings {
+        match outcome {
+            Ok(found) => writeln!(stdout(), "ok      {subject}: {found}")?,
+            Err(cause) => eprintln!("FAILED  {subject}: {cause}"),
+        }
+    }
+    Ok(if findings.iter().all(|finding| finding.outcome.is_ok()) { Exit::Done } else { Exit::Failed })
+}
+
+/// The first SIGTERM or Ctrl-C drains. A second ends the process at once, which is as safe.
+pub async fn run(config: Config, until_caught_up: bool, patience: Patience) -> Result<Summary> {
+    let (shutdown, progress) = (CancellationToken::new(), watch::Sender::default());
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let signals = async {
+        for _ in 0..2 {
+            futures::future::select(std::pin::pin!(terminate.recv()), std::pin::pin!(interrupt.recv())).await;
+            shutdown.cancel();
+        }
+    };
+    let bar = terminal::show_progress(progress.subscribe());
+    let worker =
+        sluicebox_pipeline::run(config, RunOptions { until_caught_up, patience, shutdown: shutdown.clone(), progress });
+    tokio::select! {
+        (summary, ()) = futures::future::join(worker, bar) => Ok(summary?),
+        () = signals => anyhow::bail!("stopped without draining. The next run reads again what was not committed"),
+    }
+}
+
+async fn audit(config: &Config, patience: Patience) -> Result<Exit> {
+    let report = sluicebox_lake::audit::audit(&Lake::open(config, patience)?).await?;
+    if report.lanes.is_empty() && report.findings.is_empty() {
+        return Err(config
+            .error("lake.url", "this lake has no journal. Mend the URL, or use `sluicebox run` first")
+            .into());
+    }
+    print::audit(&report)?;
+    Ok(if report.findings.is_empty() { Exit::Done } else { Exit::AuditFailed })
+}

@@ -1,0 +1,149 @@
+//! Results on stdout.
+
+use std::io::{BufWriter, Write, stdout};
+use std::sync::Arc;
+
+use anyhow::Result;
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use arrow::json::writer::LineDelimited;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use comfy_table::{CellAlignment, Table};
+use futures::TryStreamExt;
+use sluicebox_lake::Lake;
+use sluicebox_lake::audit::Report;
+use sluicebox_pipeline::Summary;
+use sluicebox_sql::SqlError;
+
+use crate::arguments::Format;
+
+/// A table is laid out in memory, and is for people.
+const MOST_TABLE_ROWS: usize = 10_000;
+
+/// Columns for which `is_number` holds are set flush right.
+fn table(header: &[&str], rows: Vec<Vec<String>>, is_number: impl Fn(usize) -> bool) -> Result<()> {
+    let mut table = Table::new();
+    table.load_preset(comfy_table::presets::UTF8_FULL_CONDENSED).set_header(header).add_rows(rows);
+    for (_, column) in table.column_iter_mut().enumerate().filter(|(index, _)| is_number(*index)) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    Ok(writeln!(stdout(), "{table}")?)
+}
+
+pub fn summary(summary: &Summary) -> Result<()> {
+    let count = |count: u64| indicatif::HumanCount(count).to_string();
+    let rows = summary.tables.iter().map(|it| {
+        let records =
+            [it.bronze, it.rejected, it.held].map(|records| if records == 0 { String::new() } else { count(records) });
+        [it.name.clone()].into_iter().chain(records).chain([it.rows.map(count).unwrap_or_default()]).collect()
+    });
+    if !summary.tables.is_empty() {
+        table(&["table", "to bronze", "rejected", "held", "rows now"], rows.collect(), |column| column > 0)?;
+    }
+    summary.troubles.iter().for_each(|trouble| eprintln!("error: {trouble}"));
+    Ok(())
+}
+
+pub fn audit(report: &Report) -> Result<()> {
+    let mut topics = std::collections::BTreeMap::<_, [u64; 5]>::new();
+    for ((partition, _), it) in &report.lanes {
+        let totals = topics.entry(&partition.topic).or_default();
+        totals
+            .iter_mut()
+            .zip([(it.to - it.from) as u64, it.bronze, it.rejected, it.held, it.non_rows])
+            .for_each(|(sum, it)| *sum += it);
+    }
+    let row = |(topic, totals): (&Arc<str>, [u64; 5])| {
+        [topic.to_string()].into_iter().chain(totals.map(|total| indicatif::HumanCount(total).to_string())).collect()
+    };
+    table(
+        &["topic", "offsets", "bronze", "rejected", "held", "non-rows"],
+        topics.into_iter().map(row).collect(),
+        |at| at > 0,
+    )?;
+    for finding in &report.findings {
+        writeln!(stdout(), "FAILED {finding}")?;
+    }
+    if report.findings.is_empty() {
+        writeln!(stdout(), "Every record is accounted for once.")?;
+    }
+    Ok(())
+}
+
+pub async fn query(lake: &Lake, sql: &str, format: Format) -> Result<()> {
+    let batches = sluicebox_sql::query(lake, sql).await?;
+    let schema = batches.schema();
+    let mut batches = batches.map_err(SqlError::from);
+    let (mut out, mut rows) = (BufWriter::new(stdout()), Vec::new());
+    let mut bytes = Vec::new();
+    if matches!(format, Format::Csv) {
+        arrow::csv::Writer::new(&mut out).write(&for_spreadsheets(&RecordBatch::new_empty(schema.clone()))?)?;
+    }
+    while let Some(batch) = batches.try_next().await? {
+        bytes.clear();
+        match format {
+            Format::Csv => arrow::csv::WriterBuilder::new()
+                .with_header(false)
+                .build(&mut bytes)
+                .write(&for_spreadsheets(&batch)?)?,
+            Format::Json => arrow::json::WriterBuilder::new()
+                .with_explicit_nulls(true)
+                .build::<_, LineDelimited>(&mut bytes)
+                .write(&batch)?,
+            Format::Table if rows.len() > MOST_TABLE_ROWS => break,
+            Format::Table => {
+                let columns: Vec<_> = batch.columns().iter().map(as_text).collect::<Result<_>>()?;
+                let cell = |column: &StringArray, row| {
+                    column.value(row).replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+                };
+                rows.extend((0..batch.num_rows()).map(|row| columns.iter().map(|column| cell(column, row)).collect()));
+            }
+        }
+        out.write_all(&bytes)?;
+    }
+    if matches!(format, Format::Table) {
+        let is_cut = rows.len() > MOST_TABLE_ROWS;
+        rows.truncate(MOST_TABLE_ROWS);
+        let header: Vec<_> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+        table(&header, rows, |column| schema.field(column).data_type().is_numeric())?;
+        if is_cut {
+            eprintln!("These are the first {MOST_TABLE_ROWS} rows. --format csv and --format json give all.");
+        }
+    }
+    Ok(out.flush()?)
+}
+
+fn as_text(column: &ArrayRef) -> Result<StringArray> {
+    let formatter = ArrayFormatter::try_new(column, &FormatOptions::default())?;
+    Ok((0..column.len()).map(|row| Some(formatter.value(row).to_string())).collect())
+}
+
+/// CSV has no nesting, and a spreadsheet would run text that starts like a formula.
+fn for_spreadsheets(batch: &RecordBatch) -> Result<RecordBatch> {
+    let defuse = |text: &str| {
+        let is_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.parse::<f64>().is_err();
+        format!("{}{text}", if is_formula { "'" } else { "" })
+    };
+    let convert = |column: &ArrayRef| -> Result<ArrayRef> {
+        let values = if let DataType::Dictionary(_, values) = column.data_type() { values } else { column.data_type() };
+        Ok(match values {
+            nested if nested.is_nested() => Arc::new(as_text(column)?),
+            DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => Arc::new(
+                cast(column, &DataType::Utf8)?
+                    .as_string::<i32>()
+                    .iter()
+                    .map(|text| text.map(defuse))
+                    .collect::<StringArray>(),
+            ),
+            _ => column.clone(),
+        })
+    };
+    let columns = batch
+        .schema_ref()
+        .fields()
+        .iter()
+        .zip(batch.columns())
+        .map(|(field, column)| Ok((defuse(field.name()), convert(column)?)));
+    Ok(RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?)
+}

@@ -1,0 +1,52 @@
+//! Logs and the progress bar, which share stderr.
+
+use std::io::{IsTerminal, Write};
+use std::sync::LazyLock;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use sluicebox_pipeline::Progress;
+use tokio::sync::watch;
+use tracing_subscriber::filter::{EnvFilter, LevelFilter, filter_fn};
+use tracing_subscriber::prelude::*;
+
+/// Draws nothing unless stderr is a terminal.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+struct AboveBars;
+
+impl Write for AboveBars {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        BARS.suspend(|| std::io::stderr().write(line))
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        std::io::stderr().flush()
+    }
+}
+
+pub fn start_logging() {
+    let chosen = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("error,sluicebox=info"));
+    // At their finer levels libraries log whole requests and replies, such as KMS's with a data key.
+    let safe = filter_fn(|event| event.target().starts_with("sluicebox") || *event.level() <= LevelFilter::INFO);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(|| AboveBars)
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal());
+    tracing_subscriber::registry().with(lines.with_filter(chosen).with_filter(safe)).init();
+}
+
+/// Shows a catch-up's progress until its sender is dropped.
+pub async fn show_progress(mut progress: watch::Receiver<Progress>) {
+    let style = ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} records, {eta} left");
+    let mut bar: Option<ProgressBar> = None;
+    while progress.changed().await.is_ok() {
+        let Progress { done, total } = *progress.borrow();
+        let bar = bar.get_or_insert_with(|| BARS.add(ProgressBar::new(total)));
+        style.iter().for_each(|style| bar.set_style(style.clone()));
+        bar.update(|state| {
+            state.set_len(total);
+            state.set_pos(done);
+        });
+    }
+    bar.inspect(|bar| bar.finish_and_clear());
+}

@@ -1,0 +1,126 @@
+//! Gold models: SQL over silver, recomputed whole and swapped in by one commit.
+
+use std::collections::BTreeMap;
+
+use datafusion::execution::SendableRecordBatchStream;
+use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
+use sluicebox_config::{Config, ConfigError};
+use sluicebox_lake::delta::{Add, Draft, FileWriter, Layout, Outcome, Partition, Table, removal};
+use sluicebox_lake::{Lake, LakeError, Layer, TableName};
+
+use crate::SqlError;
+use crate::output::{stored_batch, stored_schema};
+use crate::session::{execute, inputs, snapshots};
+
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub table: TableName,
+    pub inputs: Vec<TableName>,
+    sql: String,
+}
+
+/// What a gold table's rows were computed from.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Note {
+    sql: String,
+    /// Each input's id and version.
+    inputs: BTreeMap<TableName, (String, u64)>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Refresh {
+    Unchanged,
+    Recomputed,
+}
+
+/// The config's models, each after those that it reads.
+pub fn models(config: &Config) -> Result<Vec<Model>, ConfigError> {
+    let mut unordered = Vec::new();
+    for (name, model) in &config.gold {
+        let error = |message: &dyn std::fmt::Display| config.error(&format!("gold.{name}.sql"), message);
+        let inputs = inputs(&model.sql).map_err(|cause| error(&cause))?;
+        for input in &inputs {
+            match input.layer {
+                Layer::Silver => {}
+                Layer::Gold if config.gold.contains_key(&*input.name) => {}
+                Layer::Gold => {
+                    return Err(error(&format!("{input} is not one of the models. Add it, or mend the name")));
+                }
+                _ => return Err(error(&format!("a model cannot read {input}. Read silver or gold"))),
+            }
+        }
+        unordered.push(Model { table: Layer::Gold.table(name), inputs, sql: model.sql.clone() });
+    }
+    let mut ordered: Vec<Model> = Vec::new();
+    while let Some(first) = unordered.first().map(|model| model.table.clone()) {
+        let placed: std::collections::HashSet<_> = ordered.iter().map(|model| model.table.clone()).collect();
+        let is_ready = |model: &mut Model| model.inputs.iter().all(|it| it.layer != Layer::Gold || placed.contains(it));
+        ordered.extend(unordered.extract_if(.., is_ready));
+        if ordered.len() == placed.len() {
+            let message = "this model depends on a circle of models that read each other. Break the circle";
+            return Err(config.error(&format!("{first}.sql"), message));
+        }
+    }
+    Ok(ordered)
+}
+
+impl Model {
+    /// Plans the model against the lake's tables, without running it.
+    pub async fn check(&self, lake: &Lake) -> Result<(), SqlError> {
+        let rows = execute(&self.sql, &snapshots(lake, &self.inputs).await?, lake.memory()).await?;
+        stored_schema(&rows.schema()).map(drop)
+    }
+
+    /// After an error the table keeps its last good rows.
+    pub async fn refresh(&self, lake: &Lake) -> Result<Refresh, SqlError> {
+        loop {
+            // Gold's version is taken before its inputs', so older rows can never replace newer ones.
+            let mut table = Table::open(lake, &self.table).await?;
+            let inputs = snapshots(lake, &self.inputs).await?;
+            let mut note = Note { sql: self.sql.clone(), inputs: BTreeMap::new() };
+            for (name, input) in &inputs {
+                let state = input.snapshot().map_err(LakeError::from)?;
+                note.inputs.insert(name.clone(), (state.metadata().id().to_owned(), state.version()));
+            }
+            if table.standing_note().await?.as_ref() == Some(&note) {
+                return Ok(Refresh::Unchanged);
+            }
+            let rows = execute(&self.sql, &inputs, lake.memory() / 4).await?;
+            let layout = Layout::new(stored_schema(&rows.schema())?);
+            let draft = Draft {
+                operation: "WRITE",
+                adds: self.write(lake, rows, &layout).await?,
+                removes: table.files().map(|file| removal(file, lake.now_us(), true)).collect(),
+                layout: Some(layout),
+                note: Some(serde_json::value::to_raw_value(&note).map_err(LakeError::from)?),
+                txn: None,
+            };
+            if table.commit(draft).await? == Outcome::Committed {
+                return Ok(Refresh::Recomputed);
+            }
+        }
+    }
+
+    async fn write(
+        &self,
+        lake: &Lake,
+        mut rows: SendableRecordBatchStream,
+        layout: &Layout,
+    ) -> Result<Vec<Add>, SqlError> {
+        let (mut files, mut open) = (Vec::new(), None);
+        while let Some(batch) = rows.try_next().await? {
+            let batch = stored_batch(&batch, &layout.schema)?;
+            let writer = open.take().map_or_else(|| FileWriter::new(&batch, 0), Ok)?.write(vec![batch]).await?;
+            if writer.size() < lake.memory() / 16 {
+                open = Some(writer);
+            } else {
+                files.push(writer.finish(lake, &self.table, &Partition::default()).await?);
+            }
+        }
+        if let Some(writer) = open {
+            files.push(writer.finish(lake, &self.table, &Partition::default()).await?);
+        }
+        Ok(files)
+    }
+}

@@ -1,0 +1,90 @@
+//! DataFusion, set up for exact money and for reading only.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::catalog::MemorySchemaProvider;
+use datafusion::common::TableReference;
+use datafusion::config::Dialect;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
+use deltalake::DeltaTable;
+use sluicebox_lake::delta::Table;
+use sluicebox_lake::{Lake, Layer, TableName};
+
+use crate::SqlError;
+use crate::exact::exact_aggregates;
+
+/// For parsing and planning. It has no tables.
+pub static PLANNER: LazyLock<SessionState> = LazyLock::new(|| builder().build());
+
+fn builder() -> SessionStateBuilder {
+    let mut config = SessionConfig::new();
+    let options = config.options_mut();
+    options.sql_parser.parse_float_as_decimal = true;
+    options.execution.time_zone = Some("UTC".into());
+    // Delta's scan gives partition columns as dictionaries, on which these lists can panic.
+    options.optimizer.hash_join_inlist_pushdown_max_size = 0;
+    options.optimizer.hash_join_inlist_pushdown_max_distinct_values = 0;
+    let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
+    let aggregates = builder.aggregate_functions().get_or_insert_default();
+    *aggregates = exact_aggregates(std::mem::take(aggregates));
+    builder
+}
+
+/// The tables that a statement reads, in name order.
+pub fn inputs(sql: &str) -> Result<Vec<TableName>, SqlError> {
+    let statement = PLANNER.sql_to_statement(sql, &Dialect::Generic)?;
+    let references = PLANNER.resolve_table_references(&statement)?;
+    let is_function =
+        |it: &&TableReference| it.schema().is_none() && PLANNER.table_functions().contains_key(it.table());
+    let names = references.iter().filter(|reference| !is_function(reference));
+    let mut names =
+        names.map(|name| name.to_string().parse()).collect::<Result<Vec<_>, _>>().map_err(SqlError::Invalid)?;
+    names.sort();
+    names.dedup();
+    Ok(names)
+}
+
+/// The latest version of each table.
+pub async fn snapshots(lake: &Lake, names: &[TableName]) -> Result<Vec<(TableName, DeltaTable)>, SqlError> {
+    let mut tables = Vec::new();
+    for name in names {
+        let Some(table) = Table::snapshot(lake, name, None).await? else {
+            let mut known = Vec::new();
+            for layer in Layer::ALL {
+                let names = lake.list(layer).await?;
+                known.extend(
+                    names.iter().filter(|name| !name.starts_with('_')).map(|name| layer.table(name).to_string()),
+                );
+            }
+            known.sort();
+            let known = if known.is_empty() { "no tables yet".to_owned() } else { known.join(", ") };
+            return Err(SqlError::NoTable { table: name.clone(), known });
+        };
+        tables.push((name.clone(), table));
+    }
+    Ok(tables)
+}
+
+/// Runs a statement that changes nothing. Past `memory` bytes, the operators that can spill do.
+pub async fn execute(
+    sql: &str,
+    tables: &[(TableName, DeltaTable)],
+    memory: usize,
+) -> Result<SendableRecordBatchStream, SqlError> {
+    let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory, 1.0).build_arc()?;
+    let context = SessionContext::new_with_state(builder().with_runtime_env(runtime.clone()).build());
+    if let Some(catalog) = context.catalog("datafusion") {
+        for layer in Layer::ALL {
+            catalog.register_schema(layer.name(), Arc::new(MemorySchemaProvider::new()))?;
+        }
+    }
+    for (name, table) in tables {
+        runtime.register_object_store(table.table_url(), table.log_store().root_object_store(None));
+        let provider = table.table_provider().build().await?;
+        context.register_table(TableReference::partial(name.layer.name(), name.name.clone()), Arc::new(provider))?;
+    }
+    let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
+    Ok(context.sql_with_options(sql, read_only).await?.execute_stream().await?)
+}
