@@ -155,7 +155,7 @@ fn explain(column: &str, data_type: &DataType, unfit: Unfit) -> Fault {
         )),
         Unfit::Undeclared => Fault::Hold(format!("{cause}. Declare its type under `columns`")),
         Unfit::Number | Unfit::Year | Unfit::Nanoseconds => {
-            Fault::Reject(format!("{cause}. `columns: {{ {column}: string }}` keeps such values as text"))
+            Fault::Reject(format!("{cause}. A new table keeps it with `columns: {{ {column}: string }}`"))
         }
         Unfit::Type | Unfit::Utf8 | Unfit::Base64 => Fault::Reject(cause),
     }

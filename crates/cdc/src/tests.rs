@@ -248,6 +248,12 @@ fn damaged_json_never_panics_or_disturbs_its_neighbours() {
 }
 
 #[test]
+fn escapes_in_json_text_are_undone() {
+    let decoded = decode(&bare(), &inserts("a", &[json!("say \"é\"\\\n")]), None);
+    assert_eq!(shown(&decoded.changes[0], "a"), "string: say \"é\"\\\n");
+}
+
+#[test]
 fn untyped_json_loses_no_digit() {
     let text =
         r#"{"op":"c","source":{"db":"d","table":"t"},"after":{"id":1,"a":0.1000000000000000000000000001,"b":null}}"#;

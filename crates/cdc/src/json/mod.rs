@@ -170,7 +170,7 @@ fn read_header<'a>(role: Role, jiter: &mut Jiter<'a>, header: &mut Header<'a>) -
             let json = locate(jiter)?;
             let text = match json {
                 [_, text @ .., _] if !text.contains(&b'\\') => Cow::Borrowed(text),
-                _ => Cow::Owned(Jiter::new(json).next_bytes()?.to_vec()),
+                _ => Cow::Owned(Jiter::new(json).next_str()?.into()),
             };
             header.set_text(role, text);
         }

@@ -38,7 +38,7 @@ fn bare(json: &[u8]) -> Result<Value<'_>, Unfit> {
 pub fn with_text<T>(json: &[u8], then: impl FnOnce(&[u8]) -> Result<T, Unfit>) -> Result<T, Unfit> {
     match json {
         [b'"', text @ .., b'"'] if !text.contains(&b'\\') => then(text),
-        _ => then(Jiter::new(json).next_bytes().map_err(|_| Unfit::Utf8)?),
+        _ => then(Jiter::new(json).next_str().map_err(|_| Unfit::Utf8)?.as_bytes()),
     }
 }
 
