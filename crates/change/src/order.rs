@@ -93,6 +93,13 @@ impl Stamp {
         self.position != Position::NONE && self.position <= stored.position
     }
 
+    /// The whole rule: whether this change takes the place of `stored`.
+    pub fn supersedes(&self, stored: Option<&Self>, first_copy_seq: Option<i64>) -> bool {
+        let is_redelivery =
+            |stored| self.rewinds(stored) && first_copy_seq.is_some_and(|first| self.is_redelivery(stored, first));
+        stored.is_none_or(|stored| !is_redelivery(stored) && self.beats(stored))
+    }
+
     /// Whether a rewinding change is a proven redelivery, given when its first copy arrived.
     ///
     /// At an equal position only a copy of the stored change counts, since one transaction can

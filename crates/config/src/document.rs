@@ -1,4 +1,4 @@
-//! YAML text to a tree with `${VAR}` expanded, remembering the line of each setting.
+//! YAML text to a tree with `${VAR}` and `${file:PATH}` expanded, remembering the line of each setting.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -16,7 +16,8 @@ fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is a constant")
 }
 
-static REFERENCE: LazyLock<Regex> = LazyLock::new(|| regex(r"\$\{([A-Za-z_]\w*)(?::-([^}\n]*))?\}"));
+static REFERENCE: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"\$\{(file:[^-}\n][^}\n]*|[A-Za-z_]\w*)(?::-([^}\n]*))?\}"));
 static STAND_IN: LazyLock<Regex> = LazyLock::new(|| regex(r"§variable(\d+)§"));
 static UNKNOWN_WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"^unknown (?:field|variant) `([^`]*)`, (.*)"));
 
@@ -28,6 +29,10 @@ pub(crate) struct Places {
 }
 
 impl Places {
+    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.file.parent().unwrap_or(Path::new("")).join(path)
+    }
+
     /// A setting that is absent is reported at the line of its parent.
     pub fn error(&self, setting: &str, message: impl fmt::Display) -> ConfigError {
         let mut ancestors = std::iter::successors(Some(setting), |path| path.rfind(['.', '[']).map(|at| &path[..at]));
@@ -136,24 +141,27 @@ impl Expansion<'_> {
     }
 
     fn text(&self, text: &str, path: &str) -> Result<String, ConfigError> {
-        let mut unset = None;
+        let mut failure = None;
         let expanded = STAND_IN.replace_all(text, |found: &Captures| {
-            let Some((name, default)) = found[1].parse().ok().and_then(|index: usize| self.references.get(index))
-            else {
-                return found[0].to_owned();
-            };
-            let value = (self.variables)(name).filter(|value| !value.is_empty() || default.is_none());
-            value.or_else(|| default.clone()).unwrap_or_else(|| {
-                unset = Some(name);
-                String::new()
-            })
+            let reference = found[1].parse().ok().and_then(|index: usize| self.references.get(index));
+            let value =
+                reference.map_or(Ok(found[0].to_owned()), |(name, default)| self.look_up(name, default.as_ref()));
+            value.map_err(|message| failure = Some(message)).unwrap_or_default()
         });
-        match unset {
-            Some(name) => Err(self
-                .places
-                .error(path, format!("the variable {name} is not set. Set it, or write ${{{name}:-default}}"))),
-            None => Ok(expanded.into_owned()),
+        failure.map_or(Ok(expanded.into_owned()), |message| Err(self.places.error(path, message)))
+    }
+
+    fn look_up(&self, name: &str, default: Option<&String>) -> Result<String, String> {
+        if let Some(file) = name.strip_prefix("file:") {
+            let text = std::fs::read_to_string(self.places.resolve(file));
+            let text =
+                text.map_err(|cause| format!("the file {file} cannot be read: {cause}. Mount it, or mend its path"))?;
+            return Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned());
         }
+        let value = (self.variables)(name).filter(|value| !value.is_empty() || default.is_none());
+        value
+            .or(default.cloned())
+            .ok_or_else(|| format!("the variable {name} is not set. Set it, or write ${{{name}:-default}}"))
     }
 }
 

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 pub use column_type::ColumnType;
 pub use mask::{Mask, MaskRule, MaskRules};
 pub use settings::*;
-pub use text::{ByteSize, Interval, Pattern, StartFrom};
+pub use text::{ByteSize, Interval, Pattern, StartFrom, parse_time};
 
 use document::Document;
 
@@ -60,7 +60,7 @@ impl Config {
 
     /// Paths in the config are relative to its file.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.places.file.parent().unwrap_or(Path::new("")).join(path)
+        self.places.resolve(path)
     }
 
     pub fn file(&self) -> &Path {
@@ -70,6 +70,10 @@ impl Config {
     /// The entries of `tables` that read from a source.
     pub fn tables_of<'a>(&'a self, source: &'a str) -> impl Iterator<Item = (&'a String, &'a Table)> {
         self.tables.iter().filter(move |(_, table)| table.source.as_deref().is_none_or(|named| named == source))
+    }
+
+    pub fn write_mode(&self, table: &str) -> WriteMode {
+        self.tables.get(table).and_then(|table| table.write_mode).unwrap_or(self.lake.write_mode)
     }
 
     pub fn json_schema() -> String {

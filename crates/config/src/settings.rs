@@ -25,6 +25,10 @@ pub struct Config {
     /// The memory that one worker may use, such as `1GiB`.
     #[serde(default = "default_memory")]
     pub memory: ByteSize,
+    /// A local folder for the key index, once it outgrows `memory`. The default is the system's temporary folder.
+    pub scratch: Option<PathBuf>,
+    #[serde(default)]
+    pub retention: Retention,
     /// Where rejected records are also announced. Without it they are only in `ops/rejects`.
     pub dead_letter: Option<DeadLetter>,
     /// The change feeds to read, by name.
@@ -43,7 +47,7 @@ fn default_memory() -> ByteSize {
     ByteSize(1 << 30)
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Kafka {
     /// Bootstrap servers, as `host:port,host:port`.
@@ -53,6 +57,15 @@ pub struct Kafka {
     #[serde(default, skip_serializing)]
     #[schemars(with = "IndexMap<String, Scalar>")]
     pub properties: IndexMap<String, Scalar>,
+    /// Signs in to Amazon MSK with the usual AWS credentials.
+    pub msk_iam: Option<MskIam>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MskIam {
+    /// The cluster's AWS region.
+    pub region: String,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -60,6 +73,59 @@ pub struct Kafka {
 pub struct Lake {
     /// A folder, or `s3://bucket/prefix` with the usual `AWS_*` variables.
     pub url: String,
+    /// Has S3 encrypt each object under this KMS key.
+    pub sse_kms_key: Option<String>,
+    #[serde(default)]
+    pub layers: Layers,
+    /// How silver tables take updates, unless they say otherwise.
+    #[serde(default)]
+    pub write_mode: WriteMode,
+}
+
+/// Layers that have a folder or S3 prefix of their own, rather than one under `url`.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Layers {
+    pub bronze: Option<String>,
+    pub silver: Option<String>,
+    pub gold: Option<String>,
+    pub ops: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WriteMode {
+    /// Marks the old row. A batch costs what it holds.
+    #[default]
+    DeletionVectors,
+    /// Copies each file that loses a row, for readers without deletion vectors.
+    Rewrite,
+}
+
+/// How long things are kept. Silver's and gold's current rows never expire.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Retention {
+    /// For changes that a later change has replaced, such as `90d`. By default they stay.
+    pub bronze: Option<Interval>,
+    /// For rejected records. By default they stay, and held ones always do.
+    pub rejects: Option<Interval>,
+    /// For the files of every table's old versions, which time travel and slow readers need.
+    pub old_versions: Interval,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { bronze: None, rejects: None, old_versions: Interval(Duration::from_secs(24 * 3600)) }
+    }
+}
+
+/// Takes the place of `retention` for one table.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TableRetention {
+    pub bronze: Option<Interval>,
+    pub rejects: Option<Interval>,
 }
 
 /// What wraps the data keys: exactly one of `file` and `kms`.
@@ -175,6 +241,9 @@ pub struct Table {
     pub mask: MaskRules,
     /// Checks on each row, before it is masked.
     pub expect: Vec<Expectation>,
+    /// Takes the place of `lake.write_mode`.
+    pub write_mode: Option<WriteMode>,
+    pub retention: TableRetention,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]

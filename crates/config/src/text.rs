@@ -133,15 +133,17 @@ impl FromStr for StartFrom {
         match text.to_lowercase().as_str() {
             "earliest" => Ok(Self::Earliest),
             "latest" => Ok(Self::Latest),
-            _ => text
-                .parse()
-                .or_else(|_| text.parse::<NaiveDate>().map(|date| date.and_time(NaiveTime::MIN).and_utc()))
-                .map(Self::Time)
-                .map_err(|_| {
-                    format!("`{text}` is not earliest, latest, or a time with its zone like 2027-01-31T00:00:00Z")
-                }),
+            _ => parse_time(text).map(Self::Time).map_err(|cause| format!("{cause}, or earliest or latest")),
         }
     }
+}
+
+/// A time with its zone, or the start of a day in UTC.
+pub fn parse_time(text: &str) -> Result<DateTime<Utc>, String> {
+    let midnight = |_| text.parse::<NaiveDate>().map(|date| date.and_time(NaiveTime::MIN).and_utc());
+    text.parse()
+        .or_else(midnight)
+        .map_err(|_| format!("`{text}` is not a time with its zone. Write it like 2027-01-31T00:00:00Z"))
 }
 
 impl fmt::Display for StartFrom {

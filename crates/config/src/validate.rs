@@ -1,13 +1,15 @@
 //! Rules that span several settings.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
 use std::time::Duration;
 
 use url::Url;
 
-use crate::{Config, ConfigError, Encoding, Mask, lake_name};
+use crate::{Config, ConfigError, Encoding, Layers, Mask, lake_name};
 
 const LEAST_MEMORY: usize = 128 << 20;
+const LEAST_OLD_VERSIONS: Duration = Duration::from_secs(3600);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(15 * 60);
 
 /// Client settings on which exactly-once delivery rests.
@@ -55,11 +57,25 @@ impl Config {
             let allowed = !RESERVED_PROPERTIES.contains(&property.as_str());
             self.require(allowed, &format!("kafka.properties.{property}"), "Sluicebox sets this itself. Remove it")?;
         }
-        let known = match self.lake.url.split_once("://") {
-            Some((scheme, rest)) => matches!(scheme, "s3" | "file") && !rest.is_empty(),
-            None => !self.lake.url.trim().is_empty(),
-        };
-        self.require(known, "lake.url", "give a folder, or s3://bucket/prefix")?;
+        let Layers { bronze, silver, gold, ops } = &self.lake.layers;
+        let layers = [("layers.bronze", bronze), ("layers.silver", silver), ("layers.gold", gold), ("layers.ops", ops)];
+        let layers = layers.into_iter().filter_map(|(setting, location)| Some((setting, location.as_ref()?)));
+        let mut locations = HashSet::new();
+        for (setting, location) in [("url", &self.lake.url)].into_iter().chain(layers) {
+            let known = match location.split_once("://") {
+                Some((scheme, rest)) => matches!(scheme, "s3" | "file") && !rest.is_empty(),
+                None => !location.trim().is_empty(),
+            };
+            self.require(known, &format!("lake.{setting}"), "give a folder, or s3://bucket/prefix")?;
+            // A bronze and a silver table have the same name.
+            let is_own = locations.insert(Path::new(location.trim_start_matches("./")));
+            self.require(is_own, &format!("lake.{setting}"), "give each layer a place of its own")?;
+        }
+        self.require(
+            self.retention.old_versions.0 >= LEAST_OLD_VERSIONS,
+            "retention.old_versions",
+            "give at least 1h",
+        )?;
         self.require(self.keys.file.is_some() != self.keys.kms.is_some(), "keys", "give either `file` or `kms`")?;
         self.require(self.memory.0 >= LEAST_MEMORY, "memory", "give at least 128MiB")?;
         self.require(self.batch.interval.0 <= LONGEST_INTERVAL, "batch.interval", "give at most 15m")

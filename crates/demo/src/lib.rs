@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::DefaultProducerContext;
-use sluicebox_kafka::Producer;
+use sluicebox_kafka::{Cluster, Producer};
 use sluicebox_outage::Patience;
 
 pub use traffic::{Account, Traffic};
@@ -48,9 +48,8 @@ impl Bank {
     }
 
     /// Sends the traffic, and returns how many records it has.
-    pub async fn play(&self, patience: Patience) -> Result<usize> {
-        let kafka = sluicebox_config::Kafka { brokers: self.kafka.bootstrap_servers(), properties: Default::default() };
-        let (producer, traffic) = (Producer::new(&kafka, patience)?, Traffic::seeded()?);
+    pub async fn play(&self, config: &sluicebox_config::Config, patience: Patience) -> Result<usize> {
+        let (producer, traffic) = (Producer::new(&Cluster::new(config, patience).await?)?, Traffic::seeded()?);
         producer.send(traffic::BRANCHES, &traffic.branches).await?;
         producer.send(traffic::ACCOUNTS, &traffic.changes).await?;
         Ok(traffic.branches.len() + traffic.changes.len())

@@ -14,7 +14,8 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use sluicebox_change::TopicPartition;
 use sluicebox_outage::{Failure, Patience};
 
-use crate::{KafkaError, Offsets, client_config, is_refusal, native, service_name};
+use crate::msk::{self, Tokens};
+use crate::{COMMIT_MARK, KafkaError, Offsets, client_config, is_refusal, native};
 
 /// A call that times out is repeated with twice the time, so that a dead address is reported early
 /// and a slow cluster is still heard.
@@ -44,20 +45,56 @@ impl ClientContext for LastError {
 
 impl ConsumerContext for LastError {}
 
+/// The brokers, and how to sign in to them.
 #[derive(Clone)]
 pub struct Cluster {
     client: Arc<BaseConsumer<LastError>>,
-    config: ClientConfig,
-    service: String,
-    patience: Patience,
+    settings: Arc<sluicebox_config::Kafka>,
+    tokens: Option<Tokens>,
+    group: Arc<str>,
+    service: Arc<str>,
+    pub(crate) patience: Patience,
 }
 
 impl Cluster {
-    pub fn new(kafka: &sluicebox_config::Kafka, patience: Patience) -> Result<Self, KafkaError> {
-        let mut config = client_config(kafka, &[]);
-        config.remove("group.instance.id").set("allow.auto.create.topics", "false");
-        let client = Arc::new(config.create_with_context(LastError::default())?);
-        Ok(Self { client, config, service: service_name(kafka), patience })
+    pub async fn new(config: &sluicebox_config::Config, patience: Patience) -> Result<Self, KafkaError> {
+        let mut own = client_config(&config.kafka, &[]);
+        // It never joins the group, and only asks for its offsets.
+        own.remove("group.instance.id").set("allow.auto.create.topics", "false").set("group.id", &config.name);
+        let tokens = match &config.kafka.msk_iam {
+            Some(msk) => Some(msk::tokens(&msk.region, patience).await?),
+            None => None,
+        };
+        Ok(Self {
+            client: Arc::new(own.set("enable.auto.commit", "false").create_with_context(LastError::default())?),
+            settings: Arc::new(config.kafka.clone()),
+            tokens,
+            group: config.name.as_str().into(),
+            service: format!("Kafka at {}", config.kafka.brokers).into(),
+            patience,
+        })
+    }
+
+    pub(crate) fn client_config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+        client_config(&self.settings, defaults)
+    }
+
+    pub(crate) fn group(&self) -> &str {
+        &self.group
+    }
+
+    /// Hands a client the latest MSK token, unless `given` says that it has it.
+    pub(crate) fn sign_in<C: ClientContext>(&self, client: &rdkafka::client::Client<C>, given: &mut Option<i64>) {
+        if let Some(token) = self.tokens.as_ref().map(Tokens::borrow).filter(|token| Some(token.expires_ms) != *given) {
+            native::set_token(client, &token.text, token.expires_ms);
+            *given = Some(token.expires_ms);
+        }
+    }
+
+    /// The group's offsets that someone else has committed, as Kafka's own tools do.
+    pub async fn resets(&self, partitions: &[TopicPartition]) -> Result<Offsets, KafkaError> {
+        self.ask_offsets(partitions, Offset::Invalid, |client, list, timeout| client.committed_offsets(list, timeout))
+            .await
     }
 
     /// The brokers, as messages name them.
@@ -106,15 +143,27 @@ impl Cluster {
     }
 
     async fn look_up(&self, partitions: &[TopicPartition], wanted: Offset) -> Result<Offsets, KafkaError> {
+        self.ask_offsets(partitions, wanted, |client, list, timeout| client.offsets_for_times(list, timeout)).await
+    }
+
+    /// Leaves out partitions that have no such offset, and offsets that carry our mark.
+    async fn ask_offsets(
+        &self,
+        partitions: &[TopicPartition],
+        wanted: Offset,
+        call: fn(&BaseConsumer<LastError>, TopicPartitionList, Duration) -> KafkaResult<TopicPartitionList>,
+    ) -> Result<Offsets, KafkaError> {
         if partitions.is_empty() {
             return Ok(Offsets::new());
         }
         let list = partition_list(partitions.iter().map(|partition| (partition, wanted)))?;
         self.ask(move |client, timeout| {
             let mut offsets = Offsets::new();
-            for found in client.offsets_for_times(list.clone(), timeout)?.elements() {
+            for found in call(client, list.clone(), timeout)?.elements() {
                 found.error()?;
-                if let Offset::Offset(offset) = found.offset() {
+                if let Offset::Offset(offset) = found.offset()
+                    && found.metadata() != COMMIT_MARK
+                {
                     offsets
                         .insert(TopicPartition { topic: found.topic().into(), partition: found.partition() }, offset);
                 }
@@ -129,8 +178,9 @@ impl Cluster {
         if self.topics().await?.contains_key(topic) {
             return Ok(());
         }
-        let admin: AdminClient<DefaultClientContext> = self.config.create()?;
+        let admin: AdminClient<DefaultClientContext> = self.client_config(&[]).create()?;
         let attempt = || async {
+            self.sign_in(admin.inner(), &mut None);
             let options = AdminOptions::new().request_timeout(Some(LONGEST_TIMEOUT));
             let reply = admin.create_topics([&NewTopic::new(topic, -1, TopicReplication::Fixed(-1))], &options).await;
             match reply.map_err(|error| Failure::Outage(error.to_string()))?.pop() {
@@ -145,7 +195,7 @@ impl Cluster {
     }
 
     fn refusal(&self, cause: String) -> Failure<KafkaError> {
-        Failure::Final(KafkaError::Refused { service: self.service.clone(), cause })
+        Failure::Final(KafkaError::Refused { service: self.service.to_string(), cause })
     }
 
     /// Runs a blocking call until the brokers answer it.
@@ -156,6 +206,7 @@ impl Cluster {
         let call = Arc::new(call);
         let mut timeouts = std::iter::successors(Some(FIRST_TIMEOUT), |last| Some(LONGEST_TIMEOUT.min(*last * 2)));
         let attempt = || {
+            self.sign_in(self.client.client(), &mut None);
             let (client, call, timeout) = (self.client.clone(), call.clone(), timeouts.next().unwrap_or_default());
             async move {
                 let asked = tokio::task::spawn_blocking(move || {

@@ -1,6 +1,7 @@
 //! The consumer, producers and schema registries. This crate does not know Delta.
 
 mod cluster;
+mod msk;
 mod native;
 mod producer;
 mod reader;
@@ -25,14 +26,16 @@ pub struct Chunk {
     pub from: Option<i64>,
     /// The next offset to read. It passes transaction markers and compacted records.
     pub to: i64,
-    pub records: Records,
+    pub records: std::sync::Arc<Records>,
 }
 
 #[derive(Clone, Default)]
 pub struct Batch {
     pub chunks: Vec<Chunk>,
-    /// Offsets that were asked for and that Kafka does not have.
-    pub missing: Vec<(TopicPartition, i64)>,
+    /// Partitions that do not have the offset that was asked for.
+    pub missing: Vec<TopicPartition>,
+    /// Whether it closed on its size, so that more is probably waiting.
+    pub is_full: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,6 +67,9 @@ impl From<rdkafka::error::KafkaError> for KafkaError {
 fn client_config(kafka: &sluicebox_config::Kafka, defaults: &[(&str, &str)]) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("client.id", "sluicebox").set("reconnect.backoff.max.ms", "2000");
+    if kafka.msk_iam.is_some() {
+        config.set("security.protocol", "SASL_SSL").set("sasl.mechanisms", "OAUTHBEARER");
+    }
     let own = kafka.properties.iter().map(|(name, value)| (name.as_str(), value.0.as_str()));
     for (name, value) in defaults.iter().copied().chain(own) {
         config.set(name, value);
@@ -77,9 +83,8 @@ pub fn check_properties(kafka: &sluicebox_config::Kafka) -> Result<(), KafkaErro
     Ok(client_config(kafka, &[]).create_native_config().map(drop)?)
 }
 
-fn service_name(kafka: &sluicebox_config::Kafka) -> String {
-    format!("Kafka at {}", kafka.brokers)
-}
+/// Stands in the metadata of our group commits, so that a reset made with Kafka's tools can be told apart.
+const COMMIT_MARK: &str = "sluicebox";
 
 /// Errors that no amount of waiting mends.
 fn is_refusal(code: rdkafka::types::RDKafkaErrorCode) -> bool {

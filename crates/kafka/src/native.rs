@@ -1,5 +1,5 @@
-//! The parts of librdkafka that the safe wrapper hides: a topic's id, and the topic and offset of
-//! a partition's end or error.
+//! The parts of librdkafka that the safe wrapper hides: a topic's id, the topic and offset of a
+//! partition's end or error, and setting a token.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char};
@@ -46,6 +46,7 @@ pub enum Event<'a> {
     Assigned(Vec<TopicPartition>),
     Revoked(Vec<TopicPartition>),
     Error { code: RDKafkaErrorCode, cause: String, at: Option<(TopicPartition, i64)>, fatal: bool },
+    CommitFailed,
     Log(String),
     Other,
 }
@@ -129,6 +130,11 @@ unsafe fn read_event<'a>(event: *mut rd_kafka_event_t) -> Event<'a> {
                     fatal: rd_kafka_event_error_is_fatal(event) != 0,
                 }
             }
+            RD_KAFKA_EVENT_OFFSET_COMMIT
+                if rd_kafka_event_error(event) != RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR =>
+            {
+                Event::CommitFailed
+            }
             RD_KAFKA_EVENT_LOG => {
                 let (mut facility, mut line, mut level) = (std::ptr::null(), std::ptr::null(), 0);
                 rd_kafka_event_log(event, &mut facility, &mut line, &mut level);
@@ -136,6 +142,25 @@ unsafe fn read_event<'a>(event: *mut rd_kafka_event_t) -> Event<'a> {
             }
             _ => Event::Other,
         }
+    }
+}
+
+/// Gives a client its OAUTHBEARER token, without waiting to be asked for one.
+pub fn set_token<C: rdkafka::ClientContext>(client: &rdkafka::client::Client<C>, token: &CStr, expires_ms: i64) {
+    let mut complaint = [0; 128];
+    // SAFETY: the client and the strings outlive the call, which copies them.
+    unsafe {
+        let (none, principal) = (std::ptr::null_mut(), c"sluicebox".as_ptr());
+        rd_kafka_oauthbearer_set_token(
+            client.native_ptr(),
+            token.as_ptr(),
+            expires_ms,
+            principal,
+            none,
+            0,
+            complaint.as_mut_ptr(),
+            complaint.len(),
+        );
     }
 }
 

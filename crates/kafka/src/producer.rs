@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
 use rdkafka::types::RDKafkaErrorCode;
-use sluicebox_outage::{Failure, Patience};
+use sluicebox_outage::Failure;
 
-use crate::{KafkaError, client_config, is_refusal, service_name};
+use crate::{Cluster, KafkaError, is_refusal};
 
 const IN_FLIGHT: usize = 10_000;
 
@@ -20,15 +20,19 @@ pub struct Outgoing {
 
 pub struct Producer {
     client: FutureProducer,
-    service: String,
-    patience: Patience,
+    cluster: Cluster,
+    token_given: parking_lot::Mutex<Option<i64>>,
 }
 
 impl Producer {
-    pub fn new(kafka: &sluicebox_config::Kafka, patience: Patience) -> Result<Self, KafkaError> {
+    pub fn new(cluster: &Cluster) -> Result<Self, KafkaError> {
         let defaults =
             [("message.timeout.ms", "20000"), ("partitioner", "murmur2_random"), ("enable.idempotence", "true")];
-        Ok(Self { client: client_config(kafka, &defaults).create()?, service: service_name(kafka), patience })
+        Ok(Self {
+            client: cluster.client_config(&defaults).create()?,
+            cluster: cluster.clone(),
+            token_given: Default::default(),
+        })
     }
 
     /// Returns once the brokers have every message. One that is too large for them goes with an empty value.
@@ -46,6 +50,7 @@ impl Producer {
             self.client.send(record, Duration::from_secs(20)).await.map(drop).map_err(|(error, _)| error)
         };
         let attempt = || async {
+            self.cluster.sign_in(self.client.client(), &mut self.token_given.lock());
             let mut outcome = deliver(message.value.clone()).await;
             if outcome
                 .as_ref()
@@ -56,13 +61,13 @@ impl Producer {
             outcome.map_err(|error| match error.rdkafka_error_code() {
                 Some(code) if is_refusal(code) || code == RDKafkaErrorCode::Fatal => {
                     Failure::Final(KafkaError::Refused {
-                        service: self.service.clone(),
+                        service: self.cluster.service().to_owned(),
                         cause: format!("{topic}: {code}"),
                     })
                 }
                 _ => Failure::Outage(format!("writing to {topic}: {error}")),
             })
         };
-        self.patience.wait_for(&self.service, attempt).await
+        self.cluster.patience.wait_for(self.cluster.service(), attempt).await
     }
 }

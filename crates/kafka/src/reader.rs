@@ -14,10 +14,7 @@ use sluicebox_change::TopicPartition;
 use tokio::sync::watch;
 
 use crate::reading::Reading;
-use crate::{Batch, KafkaError, Offsets, client_config, service_name};
-
-/// Stands in the metadata of our group commits, so that a reset made with Kafka's tools can be told apart.
-const COMMIT_MARK: &str = "sluicebox";
+use crate::{Batch, COMMIT_MARK, Cluster, KafkaError, Offsets};
 
 /// A batch closes at whichever of these it reaches first.
 pub struct Limits {
@@ -32,22 +29,33 @@ pub(crate) enum Command {
     Subscribe(Vec<String>),
     /// `None` stands for the partition's first record.
     Seek(TopicPartition, Option<i64>),
-    Pause(Arc<str>),
+    /// These topics, and no others.
+    Pause(BTreeSet<Arc<str>>),
     /// Hand over what has been read, and read no more.
     Drain,
 }
 
+#[derive(Default)]
+pub(crate) struct Journalled {
+    /// Where a newly assigned partition starts.
+    pub positions: Offsets,
+    /// What the group has been told, unless that failed.
+    pub committed: Offsets,
+}
+
 pub struct Reader {
     consumer: Arc<BaseConsumer>,
-    starts: Arc<Mutex<Offsets>>,
+    journal: Arc<Mutex<Journalled>>,
     commands: mpsc::Sender<Command>,
     batches: tokio::sync::mpsc::Receiver<Result<Batch, KafkaError>>,
     assigned: watch::Receiver<BTreeSet<TopicPartition>>,
-    committed: Offsets,
+    paused: BTreeSet<Arc<str>>,
+    /// The positions of the partitions that this worker answers for.
+    own: Offsets,
 }
 
 impl Reader {
-    pub fn start(kafka: &sluicebox_config::Kafka, group: &str, limits: Limits) -> Result<Self, KafkaError> {
+    pub fn start(cluster: &Cluster, limits: Limits) -> Result<Self, KafkaError> {
         // Fetches are compressed, and each queued record carries about as much again in bookkeeping.
         let (queued_kib, fetch_bytes) =
             ((limits.bytes >> 13).to_string(), (limits.bytes / 16).max(1 << 20).to_string());
@@ -61,9 +69,9 @@ impl Reader {
             ("receive.message.max.bytes", "2147483647"),
             ("check.crcs", "true"),
         ];
-        let mut config = client_config(kafka, &defaults);
+        let mut config = cluster.client_config(&defaults);
         for (name, value) in [
-            ("group.id", group),
+            ("group.id", cluster.group()),
             ("isolation.level", "read_committed"),
             ("auto.offset.reset", "error"),
             ("enable.auto.commit", "false"),
@@ -74,15 +82,15 @@ impl Reader {
             config.set(name, value);
         }
         let consumer: Arc<BaseConsumer> = Arc::new(config.create()?);
-        let starts = Arc::default();
+        let journal = Arc::default();
         let (commands, inbox) = mpsc::channel();
         let (outbox, batches) = tokio::sync::mpsc::channel(1);
         let (announce, assigned) = watch::channel(BTreeSet::new());
-        let reading = Reading::new(consumer.clone(), service_name(kafka), limits, Arc::clone(&starts), announce);
+        let reading = Reading::new(consumer.clone(), cluster.clone(), limits, Arc::clone(&journal), announce);
         let thread =
             std::thread::Builder::new().name("kafka-reader".into()).spawn(move || reading.run(&inbox, &outbox));
         thread.map_err(|error| KafkaError::Client(error.to_string()))?;
-        Ok(Self { consumer, starts, commands, batches, assigned, committed: Offsets::new() })
+        Ok(Self { consumer, journal, commands, batches, assigned, paused: BTreeSet::new(), own: Offsets::new() })
     }
 
     /// Returns `None` once a drained reader has handed over its last batch.
@@ -102,8 +110,12 @@ impl Reader {
         self.send(Command::Seek(partition, offset));
     }
 
-    pub fn pause(&self, topic: Arc<str>) {
-        self.send(Command::Pause(topic));
+    /// Reads all but these topics.
+    pub fn pause(&mut self, topics: BTreeSet<Arc<str>>) {
+        if topics != self.paused {
+            self.paused.clone_from(&topics);
+            self.send(Command::Pause(topics));
+        }
     }
 
     pub fn drain(&self) {
@@ -115,36 +127,40 @@ impl Reader {
         self.commands.send(command).ok();
     }
 
-    /// Takes the journal's positions: newly assigned partitions start there, and the group learns them, for its lag.
-    pub fn follow(&mut self, positions: Offsets) {
-        *self.starts.lock() = positions;
-        self.commit(CommitMode::Async);
-    }
-
-    fn commit(&mut self, mode: CommitMode) {
-        let assigned = self.assigned.borrow().clone();
-        self.committed.retain(|partition, _| assigned.contains(partition) && matches!(mode, CommitMode::Async));
-        let mut list = rdkafka::TopicPartitionList::new();
-        for (partition, offset) in self.starts.lock().iter().filter(|(partition, _)| assigned.contains(partition)) {
-            if self.committed.insert(partition.clone(), *offset) != Some(*offset) {
-                let mut element = list.add_partition(&partition.topic, partition.partition);
-                element.set_metadata(COMMIT_MARK);
-                element.set_offset(Offset::Offset(*offset)).ok();
-            }
-        }
-        if list.count() > 0
-            && let Err(error) = self.consumer.commit(&list, mode)
-        {
-            tracing::debug!("the group did not take our offsets, which only affects its lag: {error}");
-        }
+    /// Takes the journal's positions. Newly assigned partitions start there, and the group learns those of `own`, for its lag.
+    pub fn follow(&mut self, positions: Offsets, own: &BTreeSet<TopicPartition>) {
+        let mut journal = self.journal.lock();
+        self.own =
+            positions.iter().filter(|(it, _)| own.contains(it)).map(|(it, offset)| (it.clone(), *offset)).collect();
+        let news = self.own.iter().filter(|(partition, offset)| journal.committed.get(partition) != Some(offset));
+        let committed = if commit(&self.consumer, news, CommitMode::Async) { self.own.clone() } else { Offsets::new() };
+        *journal = Journalled { positions, committed };
     }
 
     /// Commits once more and leaves the group, so that its partitions move on at once.
     pub async fn close(mut self) {
         self.drain();
         while self.batches.recv().await.is_some() {}
-        let closing = tokio::task::spawn_blocking(move || self.commit(CommitMode::Sync));
+        let closing = tokio::task::spawn_blocking(move || {
+            commit(&self.consumer, self.own.iter(), CommitMode::Sync);
+            drop(self);
+        });
         // With the brokers down there is nobody to tell.
         tokio::time::timeout(Duration::from_secs(5), closing).await.ok();
     }
+}
+
+fn commit<'a>(
+    consumer: &BaseConsumer,
+    offsets: impl Iterator<Item = (&'a TopicPartition, &'a i64)>,
+    mode: CommitMode,
+) -> bool {
+    let mut list = rdkafka::TopicPartitionList::new();
+    for (partition, offset) in offsets {
+        let mut element = list.add_partition(&partition.topic, partition.partition);
+        element.set_metadata(COMMIT_MARK);
+        element.set_offset(Offset::Offset(*offset)).ok();
+    }
+    let failed = |error: &_| tracing::debug!("the group did not take our offsets, which only affects its lag: {error}");
+    list.count() == 0 || consumer.commit(&list, mode).inspect_err(failed).is_ok()
 }

@@ -6,16 +6,17 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaResult;
 use rdkafka::types::RDKafkaErrorCode;
+use rdkafka::{Offset, TopicPartitionList};
 use sluicebox_change::{Records, TopicPartition};
 use tokio::sync::watch;
 
 use crate::cluster::partition_list;
 use crate::native::{Event, Events};
-use crate::reader::{Command, Limits};
-use crate::{Batch, Chunk, KafkaError, Offsets, is_refusal};
+use crate::reader::{Command, Journalled, Limits};
+use crate::{Batch, Chunk, Cluster, KafkaError, is_refusal};
 
 /// How long commands and the clock can go unheeded.
 const POLL_MS: i32 = 20;
@@ -44,15 +45,15 @@ impl Open {
 
 pub struct Reading {
     consumer: Arc<BaseConsumer>,
-    service: String,
+    cluster: Cluster,
     limits: Limits,
-    starts: Arc<Mutex<Offsets>>,
+    journal: Arc<Mutex<Journalled>>,
     announce: watch::Sender<BTreeSet<TopicPartition>>,
     open: Vec<Open>,
     by_partition: BTreeMap<TopicPartition, usize>,
     by_handle: HashMap<(usize, i32), usize>,
     paused: BTreeSet<Arc<str>>,
-    missing: Vec<(TopicPartition, i64)>,
+    missing: Vec<TopicPartition>,
     opened_at: Option<Instant>,
     records: usize,
     bytes: usize,
@@ -62,16 +63,16 @@ pub struct Reading {
 impl Reading {
     pub fn new(
         consumer: Arc<BaseConsumer>,
-        service: String,
+        cluster: Cluster,
         limits: Limits,
-        starts: Arc<Mutex<Offsets>>,
+        journal: Arc<Mutex<Journalled>>,
         announce: watch::Sender<BTreeSet<TopicPartition>>,
     ) -> Self {
         Self {
             consumer,
-            service,
+            cluster,
             limits,
-            starts,
+            journal,
             announce,
             open: Vec::new(),
             by_partition: BTreeMap::new(),
@@ -96,7 +97,9 @@ impl Reading {
         let consumer = self.consumer.clone();
         let events = Events::of(&consumer).ok_or_else(|| KafkaError::Client("the consumer has no group".into()))?;
         let mut draining = false;
+        let mut token = None;
         while !draining && !outbox.is_closed() {
+            self.cluster.sign_in(consumer.client(), &mut token);
             for command in inbox.try_iter() {
                 draining |= matches!(command, Command::Drain);
                 self.obey(command)?;
@@ -126,13 +129,19 @@ impl Reading {
     }
 
     fn close_batch(&mut self) -> Batch {
+        let is_full = self.is_full();
         (self.opened_at, self.records, self.bytes) = (None, 0, 0);
         let chunks = self.open.iter_mut().filter_map(|open| {
             let to = open.next.filter(|_| open.next != open.from)?;
             let from = std::mem::replace(&mut open.from, open.next);
-            Some(Chunk { partition: open.partition.clone(), from, to, records: std::mem::take(&mut open.records) })
+            Some(Chunk {
+                partition: open.partition.clone(),
+                from,
+                to,
+                records: Arc::new(std::mem::take(&mut open.records)),
+            })
         });
-        Batch { chunks: chunks.collect(), missing: std::mem::take(&mut self.missing) }
+        Batch { chunks: chunks.collect(), missing: std::mem::take(&mut self.missing), is_full }
     }
 
     #[inline]
@@ -157,6 +166,7 @@ impl Reading {
             Event::Assigned(partitions) => self.assign(partitions)?,
             Event::Revoked(partitions) => self.revoke(&partitions)?,
             Event::Error { code, cause, at, fatal } => self.note_error(code, cause, at, fatal)?,
+            Event::CommitFailed => self.journal.lock().committed.clear(),
             Event::Log(line) => tracing::debug!("{line}"),
             Event::Other => {}
         }
@@ -182,10 +192,12 @@ impl Reading {
             }
             (PartitionEOF, ..) => {}
             (AutoOffsetReset | LogTruncation, Some(open), _) => {
-                self.missing.push((open.partition.clone(), open.next.unwrap_or(0)));
+                self.missing.push(open.partition.clone());
                 self.opened_at.get_or_insert_with(Instant::now);
             }
-            _ if is_refusal(code) => return Err(KafkaError::Refused { service: self.service.clone(), cause }),
+            _ if is_refusal(code) => {
+                return Err(KafkaError::Refused { service: self.cluster.service().to_owned(), cause });
+            }
             // The client would pass over the records that it cannot unpack.
             (BadCompression | BadMessage | NotImplemented, Some(open), _) => {
                 return Err(KafkaError::Client(format!("{}: {cause}", open.partition)));
@@ -194,20 +206,20 @@ impl Reading {
             _ if self.complained_at.is_some_and(|at| at.elapsed() < REMINDER) => {}
             _ => {
                 self.complained_at = Some(Instant::now());
-                tracing::warn!("waiting for {}: {cause}", self.service);
+                tracing::warn!("waiting for {}: {cause}", self.cluster.service());
             }
         }
         Ok(())
     }
 
     fn assign(&mut self, partitions: Vec<TopicPartition>) -> Result<(), KafkaError> {
-        let starts = self.starts.lock().clone();
+        let starts = self.journal.lock().positions.clone();
         let added: Vec<_> = partitions.into_iter().map(|it| Open::at(it.clone(), starts.get(&it).copied())).collect();
         self.consumer
             .incremental_assign(&partition_list(added.iter().map(|open| (&open.partition, open.offset())))?)?;
         self.open.extend(added);
         self.reindex();
-        self.apply_pauses()
+        Ok(self.consumer.pause(&self.assigned_of(&self.paused)?)?)
     }
 
     /// What was read of these partitions is dropped: their next owner reads it again.
@@ -224,9 +236,8 @@ impl Reading {
         self.announce.send_replace(self.by_partition.keys().cloned().collect());
     }
 
-    fn apply_pauses(&self) -> Result<(), KafkaError> {
-        let paused = self.by_partition.keys().filter(|partition| self.paused.contains(&partition.topic));
-        Ok(self.consumer.pause(&partition_list(paused.map(|partition| (partition, Offset::Invalid)))?)?)
+    fn assigned_of(&self, topics: &BTreeSet<Arc<str>>) -> KafkaResult<TopicPartitionList> {
+        partition_list(self.by_partition.keys().filter(|it| topics.contains(&it.topic)).map(|it| (it, Offset::Invalid)))
     }
 
     fn obey(&mut self, command: Command) -> Result<(), KafkaError> {
@@ -235,9 +246,10 @@ impl Reading {
             Command::Subscribe(topics) => {
                 self.consumer.subscribe(&topics.iter().map(String::as_str).collect::<Vec<_>>())?
             }
-            Command::Pause(topic) => {
-                self.paused.insert(topic);
-                self.apply_pauses()?;
+            Command::Pause(topics) => {
+                self.consumer.resume(&self.assigned_of(&(&self.paused - &topics))?)?;
+                self.consumer.pause(&self.assigned_of(&topics)?)?;
+                self.paused = topics;
             }
             Command::Seek(partition, offset) => {
                 let Some(open) = self.by_partition.get(&partition).map(|index| &mut self.open[*index]) else {

@@ -25,11 +25,14 @@ pub struct Tally {
     pub rejected: u64,
     pub held: u64,
     pub non_rows: u64,
+    pub expired: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct Report {
     pub lanes: BTreeMap<Lane, Tally>,
+    /// The gaps that operators have accepted, with their reasons.
+    pub gaps: Vec<String>,
     /// Empty only if the promise holds.
     pub findings: Vec<String>,
 }
@@ -38,6 +41,8 @@ pub struct Report {
 struct Evidence {
     /// From, to, records stored, and their digest, as the journal has them.
     ranges: Vec<[i64; 4]>,
+    /// Likewise for the records that have expired, with the count and the digest negated.
+    expired: Vec<[i64; 4]>,
     stored: RoaringTreemap,
     doubled: RoaringTreemap,
     tally: Tally,
@@ -46,6 +51,7 @@ struct Evidence {
 #[derive(Default)]
 struct Audit {
     lanes: BTreeMap<Lane, Evidence>,
+    gaps: Vec<String>,
     findings: Vec<String>,
 }
 
@@ -74,9 +80,10 @@ pub async fn audit(lake: &Lake) -> Result<Report> {
     for table in tables.values() {
         let mut files: BTreeMap<_, _> = table.files().map(|file| (file.path.clone(), file.clone())).collect();
         for journal in &journals {
-            let (_, change) = journal.unpublished(table).await?.unwrap_or_default();
-            change.remove.iter().for_each(|file| drop(files.remove(&file.path)));
-            files.extend(change.add.into_iter().map(|file| (file.path.clone(), file)));
+            for (.., change) in journal.unpublished(table).await? {
+                change.remove.iter().for_each(|file| drop(files.remove(&file.path)));
+                files.extend(change.added().map(|file| (file.path.clone(), file.clone())));
+            }
         }
         for file in files.values() {
             let outcome = audit.read_records(lake, table.name(), file).await;
@@ -86,9 +93,11 @@ pub async fn audit(lake: &Lake) -> Result<Report> {
     Ok(audit.conclude())
 }
 
-fn schema(place: [&str; 3], numbers: &[&str]) -> SchemaRef {
+fn schema(place: [&str; 3], numbers: &[&str], texts: &[&str]) -> SchemaRef {
     let place = place.into_iter().zip([DataType::Utf8, DataType::Int32, DataType::Int32]);
-    let fields = place.chain(numbers.iter().map(|name| (*name, DataType::Int64)));
+    let fields = place
+        .chain(numbers.iter().map(|name| (*name, DataType::Int64)))
+        .chain(texts.iter().map(|name| (*name, DataType::Utf8)));
     Arc::new(Schema::new(fields.map(|(name, data_type)| Field::new(name, data_type, true)).collect::<Vec<_>>()))
 }
 
@@ -122,15 +131,24 @@ impl Audit {
 
     async fn read_journal(&mut self, journal: &Table) -> Result<()> {
         let numbers = ["from_offset", "to_offset", "bronze_rows", "rejects", "non_rows", "offsets_digest"];
-        let schema = schema(["topic", "partition", "topic_life"], &numbers);
+        let schema = schema(["topic", "partition", "topic_life"], &numbers, &["kind", "note"]);
         for file in journal.files() {
             let read = async {
                 let mut batches = read_file(journal.lake(), journal.name(), file, &schema, Rows::Live).await?;
                 while let Some(batch) = batches.try_next().await? {
+                    let text = |column: usize, row| batch.column(column).as_string::<i32>().value(row);
+                    let gaps = (0..batch.num_rows()).filter(|row| text(9, *row) == "gap");
+                    self.gaps.extend(gaps.map(|row| text(10, row).to_owned()));
+                    self.gaps.dedup();
                     self.by_lane(&batch, |evidence, rows| {
                         for row in rows {
                             let [from, to, bronze, rejects, non_rows, digest] =
                                 std::array::from_fn(|at| batch.column(3 + at).as_primitive::<Int64Type>().value(row));
+                            if text(9, row) == "expire" {
+                                evidence.expired.push([from, to, -bronze - rejects, digest.wrapping_neg()]);
+                                evidence.tally.expired += (bronze + rejects) as u64;
+                                continue;
+                            }
                             evidence.ranges.push([from, to, bronze + rejects, digest]);
                             evidence.tally.non_rows += non_rows as u64;
                         }
@@ -145,7 +163,7 @@ impl Audit {
     }
 
     async fn read_records(&mut self, lake: &Lake, table: &TableName, file: &Add) -> Result<()> {
-        let schema = schema([audit::TOPIC, audit::PARTITION, audit::TOPIC_LIFE], &[audit::OFFSET]);
+        let schema = schema([audit::TOPIC, audit::PARTITION, audit::TOPIC_LIFE], &[audit::OFFSET], &[]);
         let mut batches = read_file(lake, table, file, &schema, Rows::Live).await?;
         while let Some(batch) = batches.try_next().await? {
             if batch.column(0).null_count() > 0 {
@@ -168,7 +186,7 @@ impl Audit {
     }
 
     fn conclude(self) -> Report {
-        let mut report = Report { findings: self.findings, ..Report::default() };
+        let mut report = Report { findings: self.findings, gaps: self.gaps, ..Report::default() };
         for (lane, mut evidence) in self.lanes {
             let mut find = |finding: String| report.findings.push(format!("{}: {finding}", lane.0));
             evidence.ranges.sort_unstable();
@@ -184,7 +202,7 @@ impl Audit {
             }
             let mut stored = evidence.stored.iter().peekable();
             let mut unjournalled = RoaringTreemap::new();
-            for &[from, to, records, digest] in &evidence.ranges {
+            for &[from, to, records, digest] in &net_ranges(&evidence) {
                 unjournalled.extend(std::iter::from_fn(|| stored.next_if(|offset| *offset < from as u64)));
                 let found: RoaringTreemap =
                     std::iter::from_fn(|| stored.next_if(|offset| *offset < to as u64)).collect();
@@ -209,6 +227,20 @@ impl Audit {
         }
         report
     }
+}
+
+/// An expiry spans many batches, so ranges that overlap one are checked as a whole.
+fn net_ranges(evidence: &Evidence) -> Vec<[i64; 4]> {
+    let mut all = [&evidence.ranges[..], &evidence.expired].concat();
+    all.sort_unstable();
+    all.dedup_by(|[from, to, records, digest], earlier| {
+        let overlaps = *from < earlier[1];
+        if overlaps {
+            *earlier = [earlier[0], earlier[1].max(*to), earlier[2] + *records, earlier[3].wrapping_add(*digest)];
+        }
+        overlaps
+    });
+    all
 }
 
 /// The first few runs of offsets, as `3 to 7, 9`.

@@ -1,12 +1,11 @@
 //! Where the tables are, and the clock that dates what is written to them.
 
-use std::fmt;
-use std::str::FromStr;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
-use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore, logstore_for};
-use object_store::local::LocalFileSystem;
+use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt, PutMode, PutPayload};
@@ -15,70 +14,11 @@ use sluicebox_outage::Patience;
 use tokio_util::task::TaskTracker;
 use url::Url;
 
+use crate::connect::connect;
 use crate::recent::Recent;
-use crate::store::Patient;
-use crate::{LakeError, Result};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Layer {
-    Bronze,
-    Silver,
-    Gold,
-    Ops,
-}
-
-impl Layer {
-    pub const ALL: [Self; 4] = [Self::Bronze, Self::Silver, Self::Gold, Self::Ops];
-
-    pub fn name(self) -> &'static str {
-        ["bronze", "silver", "gold", "ops"][self as usize]
-    }
-
-    pub fn table(self, name: &str) -> TableName {
-        TableName { layer: self, name: name.into() }
-    }
-}
-
-/// Shown, and stored, as `layer.name`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct TableName {
-    pub layer: Layer,
-    pub name: Arc<str>,
-}
-
-impl fmt::Display for TableName {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}.{}", self.layer.name(), self.name)
-    }
-}
-
-impl FromStr for TableName {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (layer, name) = text.split_once('.').unwrap_or_default();
-        let layer = Layer::ALL.into_iter().find(|known| known.name() == layer);
-        let layer = layer.filter(|_| !name.is_empty() && sluicebox_config::lake_name(name) == name);
-        layer
-            .map(|layer| layer.table(name))
-            .ok_or_else(|| format!("`{text}` is not a table. Write it like silver.accounts"))
-    }
-}
-
-impl TryFrom<String> for TableName {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
-    }
-}
-
-impl From<TableName> for String {
-    fn from(name: TableName) -> Self {
-        name.to_string()
-    }
-}
+use crate::silver::IndexMemory;
+use crate::store::{Patient, STAGED_PREFIX};
+use crate::{Layer, Result, TableName};
 
 /// Microseconds since 1970.
 pub type Clock = Arc<dyn Fn() -> i64 + Send + Sync>;
@@ -91,6 +31,13 @@ struct Place {
     path: Path,
 }
 
+impl Place {
+    fn new(store: Arc<dyn ObjectStore>, url: Url) -> Result<Self> {
+        let path = Path::from_url_path(url.path()).map_err(object_store::Error::from)?;
+        Ok(Self { store, url, path })
+    }
+}
+
 #[derive(Clone)]
 pub struct Lake(Arc<Shared>);
 
@@ -98,31 +45,83 @@ struct Shared {
     places: Vec<Place>,
     clock: Clock,
     memory: usize,
+    scratch: PathBuf,
+    old_versions: Duration,
     recent: Recent,
+    index_memory: Arc<IndexMemory>,
     upkeep: TaskTracker,
+}
+
+impl Shared {
+    fn new(places: Vec<Place>, clock: Clock, memory: usize) -> Self {
+        Self {
+            places,
+            clock,
+            memory,
+            scratch: std::env::temp_dir(),
+            old_versions: sluicebox_config::Retention::default().old_versions.0,
+            recent: Recent::new(memory / 8),
+            index_memory: Arc::default(),
+            upkeep: TaskTracker::new(),
+        }
+    }
 }
 
 impl Lake {
     pub fn open(config: &Config, patience: Patience) -> Result<Self> {
-        let (store, url) = connect(config, &config.lake.url, patience)?;
-        Self::on(store, &url, Arc::new(|| chrono::Utc::now().timestamp_micros()), config.memory.0)
+        let (root, layers) = (connect(config, &config.lake.url, patience)?, &config.lake.layers);
+        let own_places = [&layers.bronze, &layers.silver, &layers.gold, &layers.ops];
+        let place = |(layer, own): (Layer, &Option<String>)| match own {
+            Some(location) => connect(config, location, patience).and_then(|(store, url)| Place::new(store, url)),
+            None => Place::new(root.0.clone(), child_url(&root.1, layer.name())),
+        };
+        let places = Layer::ALL.into_iter().zip(own_places).map(place).collect::<Result<_>>()?;
+        let mut shared = Shared::new(places, Arc::new(|| chrono::Utc::now().timestamp_micros()), config.memory.0);
+        shared.scratch = config.scratch.as_ref().map_or(shared.scratch, |folder| config.resolve(folder));
+        shared.old_versions = config.retention.old_versions.0;
+        Ok(Self(Arc::new(shared)))
     }
 
-    /// A lake in the folder `url` of any store.
-    pub fn on(store: Arc<dyn ObjectStore>, url: &Url, clock: Clock, memory: usize) -> Result<Self> {
-        let place = |layer: Layer| {
-            let url = child_url(url, layer.name());
-            let path = Path::from_url_path(url.path()).map_err(object_store::Error::from)?;
-            Ok(Place { store: store.clone(), url, path })
-        };
-        let places = Layer::ALL.into_iter().map(place).collect::<Result<_>>()?;
-        Ok(Self(Arc::new(Shared {
-            places,
-            clock,
-            memory,
-            recent: Recent::new(memory / 8),
-            upkeep: TaskTracker::new(),
-        })))
+    /// A lake at the root of any store, on any clock.
+    pub fn on(inner: Arc<dyn ObjectStore>, clock: Clock, memory: usize, patience: Patience) -> Result<Self> {
+        let store = Arc::new(Patient { inner, disk: None, service: "the lake".into(), patience });
+        let root = Url::parse("memory:///").expect("the URL is a constant");
+        let places = Layer::ALL.into_iter().map(|layer| Place::new(store.clone(), child_url(&root, layer.name())));
+        Ok(Self(Arc::new(Shared::new(places.collect::<Result<_>>()?, clock, memory))))
+    }
+
+    /// Where the key index moves when memory is short.
+    pub fn scratch(&self) -> &std::path::Path {
+        &self.0.scratch
+    }
+
+    /// How long a file stays after the last version that used it.
+    pub(crate) fn old_versions_us(&self) -> i64 {
+        self.0.old_versions.as_micros().try_into().unwrap_or(i64::MAX)
+    }
+
+    pub(crate) fn index_memory(&self) -> &Arc<IndexMemory> {
+        &self.0.index_memory
+    }
+
+    /// The data files and deletion vectors under a folder of a table, with when they were written.
+    pub(crate) async fn data_files(&self, table: &TableName, folder: &str) -> Result<Vec<(String, i64)>> {
+        let (store, root, mut files) = (self.store(table), format!("{}/", self.folder(table)), Vec::new());
+        // Folder by folder, to stay out of the log.
+        let mut folders = vec![self.path(table, folder)?];
+        while let Some(folder) = folders.pop() {
+            let listed = store.list_with_delimiter(Some(&folder)).await?;
+            let is_hidden = |name: &str| name.starts_with('_') && !name.contains('=');
+            folders
+                .extend(listed.common_prefixes.into_iter().filter(|folder| !folder.filename().is_some_and(is_hidden)));
+            let is_data =
+                |name: &str| name.ends_with(".parquet") || name.ends_with(".bin") || name.starts_with(STAGED_PREFIX);
+            for object in listed.objects.iter().filter(|object| object.location.filename().is_some_and(is_data)) {
+                let path = object.location.as_ref().strip_prefix(&root);
+                files.extend(path.map(|path| (path.to_owned(), object.last_modified.timestamp_micros())));
+            }
+        }
+        Ok(files)
     }
 
     pub fn now_us(&self) -> i64 {
@@ -166,7 +165,7 @@ impl Lake {
                     if let Some(found) = self.get(table, file).await? {
                         return Ok(found);
                     }
-                    tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                    tokio::time::sleep(Duration::from_millis(50)).await;
                 }
                 Err(error) => return Err(error.into()),
             }
@@ -239,42 +238,4 @@ fn child_url(folder: &Url, name: &str) -> Url {
         segments.pop_if_empty().extend([name, ""]);
     }
     url
-}
-
-/// The store that holds a folder or S3 prefix, and that place's URL.
-fn connect(config: &Config, location: &str, patience: Patience) -> Result<(Arc<dyn ObjectStore>, Url)> {
-    let unusable =
-        |cause: &dyn fmt::Display| LakeError::Location { url: location.to_owned(), cause: cause.to_string() };
-    let (inner, disk, url, service): (Arc<dyn ObjectStore>, _, _, _) = if location.starts_with("s3://") {
-        let url = Url::parse(location).map_err(|error| unusable(&error))?;
-        deltalake::aws::register_handlers(None);
-        let endpoint = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"].iter().find_map(|name| std::env::var(name).ok());
-        // Outages are waited out above the client, where they are logged.
-        let mut options = vec![("max_retries", "1".to_owned())];
-        options
-            .extend(endpoint.iter().flat_map(|url| [("AWS_ENDPOINT_URL", url.clone()), ("aws_endpoint", url.clone())]));
-        let store = logstore_for(&url, StorageConfig::parse_options(options)?)?.root_object_store(None);
-        (
-            store,
-            None,
-            url,
-            format!("the lake at {location}{}", endpoint.map(|url| format!(" on {url}")).unwrap_or_default()),
-        )
-    } else {
-        let folder = Url::parse(location)
-            .ok()
-            .and_then(|url| url.to_file_path().ok())
-            .unwrap_or_else(|| config.resolve(location));
-        let folder = std::path::absolute(folder).map_err(|error| unusable(&error))?;
-        // Parsing again resolves any `..`, which object paths may not hold.
-        let url = Url::from_directory_path(&folder).ok().and_then(|url| url.as_str().parse().ok());
-        let disk = Arc::new(LocalFileSystem::new());
-        (
-            disk.clone(),
-            Some(disk),
-            url.ok_or_else(|| unusable(&"it is not a path"))?,
-            format!("the lake at {}", folder.display()),
-        )
-    };
-    Ok((Arc::new(Patient { inner, disk, service: service.into(), patience }), url))
 }

@@ -2,15 +2,19 @@
 //! nor any source's format.
 
 pub mod audit;
+mod connect;
 pub mod delta;
 pub mod journal;
 mod lake;
+mod names;
 mod recent;
 pub mod rejects;
 pub mod silver;
 mod store;
+pub mod upkeep;
 
-pub use lake::{Clock, Lake, Layer, TableName};
+pub use lake::{Clock, Lake};
+pub use names::{Layer, TableName};
 
 pub type Result<T, E = LakeError> = std::result::Result<T, E>;
 
@@ -26,6 +30,8 @@ pub enum LakeError {
     Foreign { table: String, cause: String },
     #[error("{table} was written in format {format}, which is newer than this release. Upgrade Sluicebox")]
     NewerFormat { table: String, format: u32 },
+    #[error("the scratch folder {folder} cannot be used: {cause}. Set `scratch` to one with room")]
+    Scratch { folder: std::path::PathBuf, cause: std::io::Error },
     #[error("{0}")]
     Limit(String),
     #[error(transparent)]

@@ -12,6 +12,7 @@ use sluicebox_change::{TopicPartition, audit};
 use crate::delta::{Add, Layout, Partition, Rows, read_file, write_file};
 use crate::{Lake, Layer, Result, TableName};
 
+pub const REASON: &str = "_reason";
 const STATUS: &str = "_status";
 const TABLE: &str = "_table";
 const SHELF: [&str; 3] = [audit::SOURCE_SYSTEM, STATUS, TABLE];
@@ -19,7 +20,7 @@ const SHELF: [&str; 3] = [audit::SOURCE_SYSTEM, STATUS, TABLE];
 /// The columns in each file. Those of its shelf are partition values.
 static FILE_SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     let place = [audit::TOPIC, audit::TOPIC_LIFE, audit::PARTITION, audit::OFFSET, audit::SEQ, audit::EMITTED_AT];
-    let own = [("_reason", DataType::Utf8), ("_key", DataType::Utf8), ("_payload", DataType::Binary)];
+    let own = [(REASON, DataType::Utf8), ("_key", DataType::Utf8), ("_payload", DataType::Binary)];
     let fields =
         place.map(audit::field).into_iter().chain(own.map(|(name, data_type)| Field::new(name, data_type, true)));
     Arc::new(Schema::new(fields.chain([audit::INGESTED_AT, audit::RUN_ID].map(audit::field)).collect::<Vec<_>>()))
@@ -96,12 +97,10 @@ pub async fn write(lake: &Lake, shelf: &Shelf, rejects: &[Reject], ingested_us: 
         times(TimestampMicrosecondArray::from_value(ingested_us, rejects.len())),
         Arc::new(StringArray::new_repeated(run_id, rejects.len())),
     ];
-    let values = vec![
-        (audit::SOURCE_SYSTEM, Some(shelf.source.clone())),
-        (STATUS, Some(shelf.status.name().to_owned())),
-        (TABLE, shelf.origin.as_deref().map(str::to_owned)),
-    ];
-    let partition = Partition { folder: format!("{}/", shelf.status.name()), values };
+    let values = [Some(shelf.source.as_str()), Some(shelf.status.name()), shelf.origin.as_deref()];
+    let values =
+        SHELF.into_iter().zip(values).map(|(name, value)| (name.to_owned(), value.map(str::to_owned))).collect();
+    let partition = Partition { folder: format!("{}/{}/", shelf.source, shelf.status.name()), values };
     write_file(lake, &table_name(), &partition, &FILE_SCHEMA, vec![RecordBatch::try_new(FILE_SCHEMA.clone(), columns)?])
         .await
 }

@@ -14,6 +14,9 @@ use object_store::path::Path;
 use object_store::*;
 use sluicebox_outage::{Failure, GaveUp, Patience, with_causes};
 
+/// Delta readers pass over names that start with a dot.
+pub const STAGED_PREFIX: &str = ".staged-";
+
 /// Repeats each call until the store answers it. Delta's and DataFusion's reads come through here too.
 #[derive(Clone, Debug)]
 pub struct Patient {
@@ -160,9 +163,8 @@ fn write_durably(file: &std::path::Path, payload: &PutPayload, overwrite: bool) 
     let folder = file.parent().ok_or(ErrorKind::InvalidFilename)?;
     let new_folders = folder.ancestors().take_while(|folder| !folder.exists()).count();
     std::fs::create_dir_all(folder)?;
-    // Delta readers pass over names that start with a dot.
     let create = |path: &std::path::Path| std::fs::File::create_new(path);
-    let mut staged = tempfile::Builder::new().prefix(".staged-").make_in(folder, create)?;
+    let mut staged = tempfile::Builder::new().prefix(STAGED_PREFIX).make_in(folder, create)?;
     payload.iter().try_for_each(|bytes| staged.write_all(bytes))?;
     staged.as_file().sync_data()?;
     if overwrite { staged.persist(file) } else { staged.persist_noclobber(file) }?;

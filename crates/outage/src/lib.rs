@@ -39,7 +39,8 @@ impl Patience {
         F: Future<Output = Result<T, Failure<E>>>,
     {
         let started = Instant::now();
-        let mut pause = FIRST_PAUSE;
+        // One failure is usually a broken connection, and no outage.
+        let mut pause = Duration::ZERO;
         let mut reported: Option<Instant> = None;
         let mut cause = "no answer".to_owned();
         loop {
@@ -69,8 +70,10 @@ impl Patience {
             {
                 return Err(GaveUp { service: service.to_owned(), waited, cause }.into());
             }
-            sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            if !pause.is_zero() {
+                sleep(pause).await;
+            }
+            pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         }
     }
 }

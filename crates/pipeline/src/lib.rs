@@ -1,18 +1,22 @@
 //! The worker: it wires the stages together. This crate does not know the command line.
 //!
-//! A record's path is `worker` → `ingest` (decode, admit, prepare, journal) → `followers` (silver,
+//! A record's path is `worker` → `ingest` (decode, admit, prepare, journal) → `worker::followers` (silver,
 //! gold, the dead-letter topic).
 
-mod dead_letter;
-mod followers;
-mod ingest;
+mod author;
+mod deep_audit;
+pub mod ingest;
 mod keys;
+mod offsets;
+pub mod operations;
 mod summary;
 mod topics;
+pub mod upkeep;
 mod validate;
 mod worker;
 
-pub use keys::{KeysMade, init_keys};
+pub use deep_audit::altered_rows;
+pub use keys::{KeysMade, init_keys, open_keyring};
 pub use summary::{Summary, TableSummary};
 pub use validate::{Finding, validate_offline, validate_services};
 pub use worker::{Progress, RunOptions, run};
@@ -33,6 +37,9 @@ pub enum Error {
     Sql(#[from] sluicebox_sql::SqlError),
     #[error(transparent)]
     GaveUp(#[from] sluicebox_outage::GaveUp),
+    /// A command asks for something that does not exist or cannot be done.
+    #[error("{0}")]
+    Request(String),
     #[error("the lake has data but no keyring, and a new one would not match it. Restore ops/_keys from a backup")]
     KeyringLost,
     /// Arrow's own text is left out, since it can quote a value that is not yet masked.
@@ -47,6 +54,3 @@ impl From<arrow::error::ArrowError> for Error {
         Self::Arrow
     }
 }
-
-#[cfg(test)]
-mod tests;

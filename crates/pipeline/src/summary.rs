@@ -1,7 +1,5 @@
 //! What a run did, and what needs an operator.
 
-use std::collections::BTreeMap;
-
 use sluicebox_config::lake_name;
 use sluicebox_lake::delta::{Stats, Table};
 use sluicebox_lake::{Lake, Layer, TableName};
@@ -28,11 +26,7 @@ pub struct Summary {
 }
 
 impl Summary {
-    pub(crate) async fn gather(
-        context: &Context,
-        sources: &[Ingest],
-        failing_models: BTreeMap<TableName, String>,
-    ) -> Result<Self> {
+    pub(crate) async fn gather(context: &Context, sources: &[Ingest], other_troubles: Vec<String>) -> Result<Self> {
         let (config, lake, mut summary) = (&context.config, &context.lake, Self::default());
         for source in sources {
             for (origin, known) in &source.state().origins {
@@ -58,9 +52,7 @@ impl Summary {
         for table in config.gold.keys().map(|name| Layer::Gold.table(name)) {
             summary.add(table.to_string(), Tally::default(), count(lake, &table).await?);
         }
-        summary.troubles.extend(
-            failing_models.iter().map(|(table, cause)| config.error(&format!("{table}.sql"), cause).to_string()),
-        );
+        summary.troubles.extend(other_troubles);
         for name in config.tables.keys().filter(|name| !summary.tables.iter().any(|table| table.name == **name)) {
             tracing::warn!("tables.{name} has had no records. If it should have, check its `from`");
         }

@@ -64,6 +64,10 @@ impl Topics {
         self.known.iter().flat_map(of)
     }
 
+    pub fn partitions_of(&self, source: usize) -> impl Iterator<Item = TopicPartition> {
+        self.partitions().filter(move |partition| self.source_of(&partition.topic) == Some(source))
+    }
+
     /// What the config asks for and Kafka does not have, as settings with their messages.
     pub fn missing(&self, config: &Config) -> Vec<sluicebox_config::ConfigError> {
         let mut missing = Vec::new();
@@ -85,10 +89,4 @@ impl Topics {
         }
         missing
     }
-}
-
-/// The reason for stopping a topic that has lost records.
-pub fn gap(cause: &str, topic: &str) -> String {
-    let _ = topic;
-    format!("{cause}, so changes may be missing")
 }

@@ -59,7 +59,7 @@ fn fine(subject: &str, text: String) -> Finding {
 }
 
 async fn try_kafka(config: &Config, patience: Patience) -> Result<Vec<Finding>> {
-    let cluster = Cluster::new(&config.kafka, patience)?;
+    let cluster = Cluster::new(config, patience).await?;
     let topics = Topics::select(config, cluster.topics().await?)?;
     let found =
         format!("{}: {} topics, {} partitions", cluster.service(), topics.names().len(), topics.partitions().count());

@@ -12,8 +12,8 @@ Exit codes:
   0  done
   1  the run failed
   2  the config or the command line is wrong
-  3  a table is held, a topic is stopped or a gold model fails
-  4  the audit found records missing or doubled";
+  3  a table is held, a topic is stopped or a table cannot be computed
+  4  the audit found records missing, doubled or altered";
 
 /// Keeps masked bronze, silver and gold Delta tables current from Kafka change events, exactly once.
 #[derive(Parser)]
@@ -65,7 +65,37 @@ pub enum Command {
         format: Format,
     },
     /// Prove that every Kafka record is accounted for once
-    Audit,
+    Audit {
+        /// Also recompute each row's _record_hash, and name the rows that were altered
+        #[arg(long)]
+        deep: bool,
+        /// Also write the evidence as a page
+        #[arg(long, value_name = "FILE")]
+        html: Option<PathBuf>,
+    },
+    /// Have the workers read part of the past again, under today's config
+    #[command(after_help = "Example:\n  sluicebox replay --table accounts --from-time 2027-01-31T00:00:00Z")]
+    #[command(group = clap::ArgGroup::new("from").required(true))]
+    Replay {
+        /// Replace only this table's records
+        #[arg(long)]
+        table: Option<String>,
+        /// From the first record with this Kafka timestamp, or this day's first in UTC
+        #[arg(long, group = "from", value_name = "TIME", value_parser = sluicebox_config::parse_time)]
+        from_time: Option<chrono::DateTime<chrono::Utc>>,
+        /// From this offset, in every partition
+        #[arg(long, group = "from", value_name = "N", value_parser = clap::value_parser!(i64).range(0..))]
+        from_offset: Option<i64>,
+        /// Only print the offsets
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Make a silver or gold table anew from the layer before it
+    #[command(after_help = "Example:\n  sluicebox rebuild silver.accounts")]
+    Rebuild { table: sluicebox_lake::TableName },
+    /// Deal with records that Kafka lost before they were read
+    #[command(subcommand)]
+    Gap(Gap),
     /// Print the config's JSON Schema, for editors
     Schema,
     /// Print completions for a shell
@@ -77,6 +107,21 @@ pub enum Command {
 pub enum Keys {
     /// Make the key file and the data keys. Harmless to repeat
     Init,
+}
+
+#[derive(Subcommand)]
+pub enum Gap {
+    /// Put a stopped topic's gap on the record, and let the topic go on after it
+    #[command(
+        after_help = "Example:\n  sluicebox gap accept --topic core.public.accounts --reason \"INC-4711, snapshot planned\""
+    )]
+    Accept {
+        #[arg(long)]
+        topic: String,
+        /// Kept in the journal, and shown by `audit`
+        #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        reason: String,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -8,14 +8,15 @@ use clap::CommandFactory;
 use sluicebox_config::{Config, ConfigError};
 use sluicebox_lake::Lake;
 use sluicebox_outage::Patience;
+use sluicebox_pipeline::operations::{self, Rebuilt, ReplayFrom};
 use sluicebox_pipeline::{Finding, RunOptions, Summary};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::arguments::{Arguments, Command, Keys};
+use crate::arguments::{Arguments, Command, Gap, Keys};
 use crate::exit::Exit;
-use crate::{demo, print, terminal};
+use crate::{demo, evidence, print, terminal};
 
 pub async fn execute(arguments: Arguments) -> Result<Exit> {
     let (config, patience) = (|| Config::load(&arguments.config), Patience::Until(arguments.timeout));
@@ -31,7 +32,22 @@ pub async fn execute(arguments: Arguments) -> Result<Exit> {
             return Ok(if until_caught_up && !summary.troubles.is_empty() { Exit::NeedsOperator } else { Exit::Done });
         }
         Command::Query { sql, format } => print::query(&Lake::open(&config()?, patience)?, &sql, format).await?,
-        Command::Audit => return audit(&config()?, patience).await,
+        Command::Audit { deep, html } => return audit(&config()?, patience, deep, html.as_deref()).await,
+        Command::Replay { table, from_time, from_offset, dry_run } => {
+            let from = from_time
+                .map_or(ReplayFrom::Offset(from_offset.unwrap_or(0)), |time| ReplayFrom::Time(time.timestamp_millis()));
+            print::replay(&operations::replay(&config()?, patience, table.as_deref(), from, dry_run).await?, dry_run)?;
+        }
+        Command::Rebuild { table } => match operations::rebuild(&config()?, patience, &table).await? {
+            Rebuilt::Here => writeln!(stdout(), "Rebuilt {table}.")?,
+            Rebuilt::ByItsWorker => {
+                writeln!(stdout(), "A worker is writing {table}, and rebuilds it with its next batch.")?
+            }
+        },
+        Command::Gap(Gap::Accept { topic, reason }) => {
+            let gap = operations::accept_gap(&config()?, patience, &topic, &reason).await?;
+            writeln!(stdout(), "Accepted that {gap}. Workers go on with {topic}.")?;
+        }
         Command::Schema => write!(stdout(), "{}", Config::json_schema())?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -102,13 +118,21 @@ pub async fn run(config: Config, until_caught_up: bool, patience: Patience) -> R
     }
 }
 
-async fn audit(config: &Config, patience: Patience) -> Result<Exit> {
-    let report = sluicebox_lake::audit::audit(&Lake::open(config, patience)?).await?;
+async fn audit(config: &Config, patience: Patience, deep: bool, html: Option<&Path>) -> Result<Exit> {
+    let lake = Lake::open(config, patience)?;
+    let mut report = sluicebox_lake::audit::audit(&lake).await?;
+    if deep {
+        report.findings.extend(sluicebox_pipeline::altered_rows(&lake).await?);
+    }
     if report.lanes.is_empty() && report.findings.is_empty() {
         return Err(config
             .error("lake.url", "this lake has no journal. Mend the URL, or use `sluicebox run` first")
             .into());
     }
     print::audit(&report)?;
+    if let Some(file) = html {
+        std::fs::write(file, evidence::page(config, &report, deep))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
     Ok(if report.findings.is_empty() { Exit::Done } else { Exit::AuditFailed })
 }

@@ -28,13 +28,13 @@ const SHOWN: [(&str, &str); 3] = [
 pub async fn run(folder: &Path, patience: Patience) -> Result<Exit> {
     let bank = Bank::start().await?;
     let file = bank.set_up(folder)?;
-    let sent = bank.play(patience).await?;
+    let config = Config::load(&file)?;
+    let sent = bank.play(&config, patience).await?;
     writeln!(
         stdout(),
         "Sent {sent} Debezium records, a few of them bad, to a Kafka and a registry in this process.\n"
     )?;
 
-    let config = Config::load(&file)?;
     sluicebox_pipeline::init_keys(&config, patience).await?;
     let summary = commands::run(config.clone(), true, patience).await?;
     print::summary(&summary)?;

@@ -32,7 +32,11 @@ pub fn report(error: &anyhow::Error) -> Exit {
         || matches!(error.downcast_ref(), Some(SqlError::Invalid(_) | SqlError::NoTable { .. }))
         || matches!(
             error.downcast_ref(),
-            Some(Error::Config(_) | Error::Keys(KeyError::NoFile(_) | KeyError::Malformed(_) | KeyError::WrongKey(_)))
+            Some(
+                Error::Config(_)
+                    | Error::Request(_)
+                    | Error::Keys(KeyError::NoFile(_) | KeyError::Malformed(_) | KeyError::WrongKey(_))
+            )
         );
     if is_users { Exit::BadConfig } else { Exit::Failed }
 }

@@ -1,6 +1,7 @@
 //! Results on stdout.
 
 use std::io::{BufWriter, Write, stdout};
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -11,12 +12,14 @@ use arrow::json::writer::LineDelimited;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use comfy_table::{CellAlignment, Table};
 use futures::TryStreamExt;
+use sluicebox_change::TopicPartition;
 use sluicebox_lake::Lake;
 use sluicebox_lake::audit::Report;
 use sluicebox_pipeline::Summary;
 use sluicebox_sql::SqlError;
 
 use crate::arguments::Format;
+use crate::evidence;
 
 /// A table is laid out in memory, and is for people.
 const MOST_TABLE_ROWS: usize = 10_000;
@@ -45,23 +48,40 @@ pub fn summary(summary: &Summary) -> Result<()> {
     Ok(())
 }
 
-pub fn audit(report: &Report) -> Result<()> {
-    let mut topics = std::collections::BTreeMap::<_, [u64; 5]>::new();
-    for ((partition, _), it) in &report.lanes {
-        let totals = topics.entry(&partition.topic).or_default();
-        totals
-            .iter_mut()
-            .zip([(it.to - it.from) as u64, it.bronze, it.rejected, it.held, it.non_rows])
-            .for_each(|(sum, it)| *sum += it);
+pub fn replay(ranges: &[(TopicPartition, Range<i64>)], dry_run: bool) -> Result<()> {
+    let row = |(it, offsets): &(TopicPartition, Range<i64>)| {
+        vec![it.topic.to_string(), it.partition.to_string(), offsets.start.to_string(), (offsets.end - 1).to_string()]
+    };
+    if !ranges.is_empty() {
+        table(&["topic", "partition", "first offset", "last offset"], ranges.iter().map(row).collect(), |column| {
+            column > 0
+        })?;
     }
-    let row = |(topic, totals): (&Arc<str>, [u64; 5])| {
+    let outcome = match (ranges, dry_run) {
+        ([], _) => "Nothing has been read from there on, so there is nothing to replay.",
+        (_, true) => "Without --dry-run these would be read again.",
+        (_, false) => "The running workers, or the next `sluicebox run`, read these again.",
+    };
+    Ok(writeln!(stdout(), "{outcome}")?)
+}
+
+pub fn audit(report: &Report) -> Result<()> {
+    let mut topics = std::collections::BTreeMap::<_, [u64; 6]>::new();
+    for ((partition, _), tally) in &report.lanes {
+        topics
+            .entry(&partition.topic)
+            .or_default()
+            .iter_mut()
+            .zip(evidence::counts(tally))
+            .for_each(|(sum, count)| *sum += count);
+    }
+    let row = |(topic, totals): (&Arc<str>, [u64; 6])| {
         [topic.to_string()].into_iter().chain(totals.map(|total| indicatif::HumanCount(total).to_string())).collect()
     };
-    table(
-        &["topic", "offsets", "bronze", "rejected", "held", "non-rows"],
-        topics.into_iter().map(row).collect(),
-        |at| at > 0,
-    )?;
+    table(&[&["topic"][..], &evidence::COUNTS].concat(), topics.into_iter().map(row).collect(), |column| column > 0)?;
+    for gap in &report.gaps {
+        writeln!(stdout(), "Gap in {gap}")?;
+    }
     for finding in &report.findings {
         writeln!(stdout(), "FAILED {finding}")?;
     }

@@ -28,12 +28,6 @@ struct Note {
     inputs: BTreeMap<TableName, (String, u64)>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Refresh {
-    Unchanged,
-    Recomputed,
-}
-
 /// The config's models, each after those that it reads.
 pub fn models(config: &Config) -> Result<Vec<Model>, ConfigError> {
     let mut unordered = Vec::new();
@@ -72,8 +66,16 @@ impl Model {
         stored_schema(&rows.schema()).map(drop)
     }
 
-    /// After an error the table keeps its last good rows.
-    pub async fn refresh(&self, lake: &Lake) -> Result<Refresh, SqlError> {
+    /// Recomputes the table if its inputs or its SQL have changed. After an error it keeps its last good rows.
+    pub async fn refresh(&self, lake: &Lake) -> Result<(), SqlError> {
+        self.compute(lake, true).await
+    }
+
+    pub async fn recompute(&self, lake: &Lake) -> Result<(), SqlError> {
+        self.compute(lake, false).await
+    }
+
+    async fn compute(&self, lake: &Lake, only_if_changed: bool) -> Result<(), SqlError> {
         loop {
             // Gold's version is taken before its inputs', so older rows can never replace newer ones.
             let mut table = Table::open(lake, &self.table).await?;
@@ -83,8 +85,8 @@ impl Model {
                 let state = input.snapshot().map_err(LakeError::from)?;
                 note.inputs.insert(name.clone(), (state.metadata().id().to_owned(), state.version()));
             }
-            if table.standing_note().await?.as_ref() == Some(&note) {
-                return Ok(Refresh::Unchanged);
+            if only_if_changed && table.standing_note().await?.as_ref() == Some(&note) {
+                return Ok(());
             }
             let rows = execute(&self.sql, &inputs, lake.memory() / 4).await?;
             let layout = Layout::new(stored_schema(&rows.schema())?);
@@ -94,10 +96,11 @@ impl Model {
                 removes: table.files().map(|file| removal(file, lake.now_us(), true)).collect(),
                 layout: Some(layout),
                 note: Some(serde_json::value::to_raw_value(&note).map_err(LakeError::from)?),
-                txn: None,
+                ..Draft::default()
             };
             if table.commit(draft).await? == Outcome::Committed {
-                return Ok(Refresh::Recomputed);
+                tracing::debug!("{} is recomputed", self.table);
+                return Ok(());
             }
         }
     }

@@ -8,7 +8,7 @@ mod query;
 mod session;
 
 pub use check::Check;
-pub use gold::{Model, Refresh, models};
+pub use gold::{Model, models};
 pub use query::query;
 
 use datafusion::error::DataFusionError;

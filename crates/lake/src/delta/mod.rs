@@ -12,8 +12,9 @@ pub use deltalake::kernel::{Add, DataType as DeltaType};
 pub use read::{Rows, conform, read_file};
 pub use stats::Stats;
 pub use table::{Outcome, Table};
-pub(crate) use vectors::{read_vector, write_vectors};
-pub use write::{FileWriter, Partition, write_file};
+pub use vectors::read_vector;
+pub(crate) use vectors::{vector_file, write_vectors};
+pub use write::{FileWriter, Partition, copy_rows, write_file};
 
 use arrow::datatypes::DataType;
 use deltalake::kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};

@@ -28,6 +28,8 @@ const BATCH_ROWS: usize = 32 * 1024;
 pub enum Rows<'a> {
     /// Those that its deletion vector leaves.
     Live,
+    /// Also those that its deletion vector hides, so that each row's number is known.
+    All,
     Except(&'a RoaringBitmap),
     Only(&'a RoaringBitmap),
 }
@@ -53,6 +55,7 @@ pub async fn read_file(
     let projection = ProjectionMask::roots(metadata.parquet_schema(), wanted);
     let mut builder = ParquetRecordBatchStreamBuilder::new_with_metadata(reader, metadata);
     let selected = match rows {
+        Rows::All => None,
         Rows::Live if file.deletion_vector.is_none() => None,
         Rows::Except(deleted) if deleted.is_empty() => None,
         Rows::Live => Some(complement(&read_vector(lake, table, file).await?, total)),

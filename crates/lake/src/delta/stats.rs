@@ -1,6 +1,6 @@
 //! A file's statistics in the log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::{max, max_string, min, min_string};
@@ -9,9 +9,12 @@ use chrono::NaiveDate;
 use deltalake::kernel::Add;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use sluicebox_change::Op;
 use sluicebox_change::audit::{OP, SOURCE_POSITION};
 
-/// Bounds are kept for whole numbers, dates and two audit columns. Other text stays out of the
+const OPS_TAG: &str = "sluicebox.ops";
+
+/// Bounds are kept for whole numbers, dates and source positions. Other text stays out of the
 /// log, and so do decimals, which readers would parse as floats.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -23,6 +26,9 @@ pub struct Stats {
     /// False once a deletion vector may have removed the rows at the bounds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tight_bounds: Option<bool>,
+    /// The values of `_op`. Bounds cannot say as much, so they go in a tag.
+    #[serde(skip)]
+    ops: BTreeSet<String>,
 }
 
 impl Stats {
@@ -36,6 +42,15 @@ impl Stats {
         Self::of(file).num_records.unwrap_or(0).saturating_sub(deleted)
     }
 
+    pub fn ops(file: &Add) -> Option<impl Iterator<Item = &str>> {
+        Some(file.tags.as_ref()?.get(OPS_TAG)?.as_deref()?.split(','))
+    }
+
+    pub(super) fn tags(&self) -> Option<HashMap<String, Option<String>>> {
+        let codes = Vec::from_iter(self.ops.iter().map(String::as_str)).join(",");
+        (!codes.is_empty()).then(|| [(OPS_TAG.to_owned(), Some(codes))].into())
+    }
+
     pub fn number_range(&self, column: &str) -> Option<(i64, i64)> {
         Some((self.min_values.get(column)?.as_i64()?, self.max_values.get(column)?.as_i64()?))
     }
@@ -46,6 +61,15 @@ impl Stats {
 
     pub(super) fn include(&mut self, batch: &RecordBatch) {
         *self.num_records.get_or_insert(0) += batch.num_rows() as u64;
+        if let Some(codes) = batch.column_by_name(OP).and_then(|column| column.as_string_opt::<i32>()) {
+            let mut seen = [None; 6];
+            codes
+                .iter()
+                .flatten()
+                .filter_map(|code| Op::from_code(code.as_bytes()))
+                .for_each(|op| seen[op as usize] = Some(op));
+            self.ops.extend(seen.into_iter().flatten().map(|op| op.code().to_owned()));
+        }
         for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
             if field.data_type().is_nested() {
                 continue;
@@ -80,7 +104,7 @@ fn bounds(name: &str, column: &dyn Array) -> Option<(Value, Value)> {
         DataType::Date32 => {
             of::<Date32Type, _>(column, |days| NaiveDate::from_epoch_days(days).map(|date| date.to_string()))
         }
-        DataType::Utf8 if name == SOURCE_POSITION || name == OP => {
+        DataType::Utf8 if name == SOURCE_POSITION => {
             let texts = column.as_string::<i32>();
             Some((min_string(texts)?.into(), max_string(texts)?.into()))
         }

@@ -78,7 +78,27 @@ impl Table {
         Ok(Some(delta))
     }
 
+    /// Delta's library reads the checkpoint, and the commits after it are read as they always are.
     async fn load(lake: &Lake, name: &TableName, upstreams: &[String], version: Option<u64>) -> Result<Self> {
+        let hint = lake.get(name, "_delta_log/_last_checkpoint").await?;
+        let checkpoint =
+            hint.and_then(|hint| serde_json::from_slice::<serde_json::Value>(&hint).ok()?["version"].as_u64());
+        let mut table = Self::unborn(lake, name);
+        if checkpoint.is_some() || table.advance().await?.is_none() {
+            table =
+                Self::load_whole(lake, name, upstreams, checkpoint.map(|it| it.min(version.unwrap_or(it))).or(version))
+                    .await?;
+        }
+        table.advance_to(version).await?;
+        match version {
+            Some(version) if table.version != Some(version) => {
+                Err(LakeError::Missing(format!("version {version} of {name}")))
+            }
+            _ => Ok(table),
+        }
+    }
+
+    async fn load_whole(lake: &Lake, name: &TableName, upstreams: &[String], version: Option<u64>) -> Result<Self> {
         let mut table = Self::unborn(lake, name);
         let Some(delta) = Self::snapshot(lake, name, version).await? else { return Ok(table) };
         let state = delta.snapshot()?;
@@ -152,7 +172,21 @@ impl Table {
     }
 
     pub async fn catch_up(&mut self) -> Result<()> {
-        while self.advance().await?.is_some() {}
+        self.advance_to(None).await
+    }
+
+    /// Asks for ever more commits at once, since each request to S3 takes a while.
+    async fn advance_to(&mut self, last: Option<u64>) -> Result<()> {
+        for at_once in [1, 1, 4].into_iter().chain(std::iter::repeat(16)) {
+            let versions =
+                (self.next_version()..).take(at_once).take_while(|version| last.is_none_or(|last| *version <= last));
+            let commits = futures::future::try_join_all(versions.map(|version| self.read_commit(version))).await?;
+            let found: Vec<_> = commits.into_iter().map_while(|commit| commit).collect();
+            found.iter().try_for_each(|commit| self.apply(commit))?;
+            if found.len() < at_once {
+                break;
+            }
+        }
         Ok(())
     }
 
@@ -179,6 +213,9 @@ impl Table {
         let (now_us, operation, layout) = (self.lake.now_us(), draft.operation, draft.layout.take());
         let mut commit = Commit::new(self.next_version(), draft, now_us);
         if let Some(layout) = layout {
+            // Checkpoints list each removed file for this long.
+            let hours = self.lake.old_versions_us() / 3_600_000_000 + 1;
+            let layout = layout.with_property("delta.deletedFileRetentionDuration", format!("interval {hours} hours"));
             let metadata = Metadata::with_layout(self.metadata.as_ref(), &layout, now_us)?;
             commit.metadata = Some(metadata).filter(|metadata| Some(metadata) != self.metadata.as_ref());
             let protocol = Protocol::with_layout(self.protocol.as_ref(), &layout);

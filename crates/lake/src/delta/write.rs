@@ -1,11 +1,12 @@
 //! Record batches to Parquet data files.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, SchemaRef};
 use deltalake::kernel::Add;
+use futures::TryStreamExt;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::{Compression, Encoding};
@@ -14,7 +15,7 @@ use parquet::schema::types::ColumnPath;
 use sluicebox_change::audit;
 use uuid::Uuid;
 
-use super::Stats;
+use super::{Rows, Stats, Table, read_file};
 use crate::{Lake, Result, TableName};
 
 const SAMPLE_ROWS: usize = 256;
@@ -25,7 +26,7 @@ const ROW_GROUP_ROWS: usize = 256 * 1024;
 pub struct Partition {
     /// With its closing slash. Values that users choose stay out of it.
     pub folder: String,
-    pub values: Vec<(&'static str, Option<String>)>,
+    pub values: HashMap<String, Option<String>>,
 }
 
 /// One file on its way to a table. It is not part of the table until a commit adds it.
@@ -64,15 +65,12 @@ impl FileWriter {
         // Version 7 ids sort by time, and so the files do.
         let add = Add {
             path: format!("{}part-{}.parquet", partition.folder, Uuid::now_v7()),
-            partition_values: partition
-                .values
-                .iter()
-                .map(|(name, value)| ((*name).to_owned(), value.clone()))
-                .collect(),
+            partition_values: partition.values.clone(),
             size: bytes.len() as i64,
             modification_time: lake.now_us() / 1000,
             data_change: true,
             stats: Some(serde_json::to_string(&stats)?),
+            tags: stats.tags(),
             ..Add::default()
         };
         lake.put(table, &add.path, bytes).await?;
@@ -92,6 +90,24 @@ pub async fn write_file(
     let sample = batches.iter().max_by_key(|batch| batch.num_rows()).unwrap_or(&empty);
     let expected_bytes = batches.iter().map(RecordBatch::get_array_memory_size).sum::<usize>() / 2;
     FileWriter::new(sample, expected_bytes)?.write(batches).await?.finish(lake, table, partition).await
+}
+
+/// Copies rows from files of one partition into one new file there, unless there are none.
+pub async fn copy_rows(table: &Table, sources: Vec<(&Add, Rows<'_>)>) -> Result<Option<Add>> {
+    let Some((first, _)) = sources.first() else { return Ok(None) };
+    let folder = first.path.rfind('/').map_or("", |slash| &first.path[..=slash]);
+    let partition = Partition { folder: folder.to_owned(), values: first.partition_values.clone() };
+    let stored = table.schema().fields().iter().filter(|field| !partition.values.contains_key(field.name()));
+    let schema = Arc::new(arrow::datatypes::Schema::new(stored.cloned().collect::<Vec<_>>()));
+    let mut writer = None;
+    for (file, rows) in sources {
+        let mut batches = read_file(table.lake(), table.name(), file, &schema, rows).await?;
+        while let Some(batch) = batches.try_next().await? {
+            writer = Some(writer.map_or_else(|| FileWriter::new(&batch, 0), Ok)?.write(vec![batch]).await?);
+        }
+    }
+    let Some(writer) = writer else { return Ok(None) };
+    writer.finish(table.lake(), table.name(), &partition).await.map(Some)
 }
 
 /// Dictionaries and compression are paid for only where a sample says that they will gain something.

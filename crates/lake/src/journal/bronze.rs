@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use chrono::DateTime;
 use sluicebox_change::audit;
+use sluicebox_config::Mask;
 
 use super::Definition;
 use crate::delta::{Add, DeltaType, Layout, Partition, arrow_type, conform, write_file};
@@ -15,6 +16,11 @@ use crate::{Lake, Layer, Result};
 pub const KEY_PROPERTY: &str = "sluicebox.key";
 
 impl Definition {
+    /// A column that is not defined is never let through in the clear.
+    pub fn mask_of(&self, column: &str) -> &Mask {
+        self.columns.iter().find(|own| own.name == column).map_or(&Mask::Encrypt, |own| &own.mask)
+    }
+
     /// The columns whose type is known, under their types before masking.
     pub fn source_fields(&self) -> Result<Fields> {
         self.fields(|column| &column.source_type)
@@ -48,8 +54,10 @@ pub async fn write_bronze(
     let schema = definition.schema(audit::BRONZE.into_iter().filter(|column| *column != audit::INGEST_DATE))?;
     let batches: Vec<_> = changes.iter().map(|batch| conform(batch, &schema)).collect::<Result<_>>()?;
     let date = DateTime::from_timestamp_micros(ingested_us).unwrap_or_default().date_naive().to_string();
-    let partition =
-        Partition { folder: format!("{}={date}/", audit::INGEST_DATE), values: vec![(audit::INGEST_DATE, Some(date))] };
+    let partition = Partition {
+        folder: format!("{}={date}/", audit::INGEST_DATE),
+        values: [(audit::INGEST_DATE.into(), Some(date))].into(),
+    };
     let followed = crate::silver::followed_columns(&schema);
     let kept = batches.iter().map(|batch| conform(batch, &followed)).collect::<Result<_>>()?;
     let file = write_file(lake, &Layer::Bronze.table(&definition.name), &partition, &schema, batches).await?;

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 use sluicebox_change::TopicPartition;
 use sluicebox_change::audit::UTC;
 use sluicebox_config::Mask;
 
-use crate::delta::{Add, DeltaType};
+use crate::delta::{Add, DeltaType, Rows, Table, copy_rows, read_vector};
 use crate::{Result, TableName};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +23,14 @@ pub enum Kind {
     Start,
     /// Held records move on to bronze.
     Drain,
+    /// Asks for a replay, or replaces records as part of one.
+    Replay,
+    /// An operator accepts that records are missing. Its ranges are the offsets that are passed over.
+    Gap,
+    /// Small files become one.
+    Compact,
+    /// Old records leave. Its ranges count them, and move no position.
+    Expire,
 }
 
 /// The offsets of one partition that an entry accounts for.
@@ -96,13 +105,55 @@ pub struct Origin {
 /// What one table gains and loses.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct FileChange {
+    /// Files of rows that are new to the table.
     pub add: Vec<Add>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remove: Vec<Add>,
+    /// Files with the rows of the removed ones that stay.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kept: Vec<Add>,
+    /// The rows of each removed file that followers must take back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub dropped: BTreeMap<String, Vec<u32>>,
     /// The last entry before this one that touched the table.
     pub previous: Option<u64>,
 }
 
+impl FileChange {
+    pub fn added(&self) -> impl Iterator<Item = &Add> {
+        self.add.iter().chain(&self.kept)
+    }
+
+    /// Replaces a file by a copy without some rows. Bronze stays free of deletion vectors, so that any reader can read it.
+    pub async fn drop_rows(&mut self, table: &Table, file: &Add, rows: &RoaringBitmap) -> Result<()> {
+        let gone = read_vector(table.lake(), table.name(), file).await? | rows;
+        self.kept.extend(copy_rows(table, vec![(file, Rows::Except(&gone))]).await?);
+        self.dropped.insert(file.path.clone(), rows.iter().collect());
+        self.remove.push(file.clone());
+        Ok(())
+    }
+}
+
+/// Offsets of a partition that are to be read again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Replay {
+    pub next: i64,
+    pub end: i64,
+    /// Only this source table's records are replaced.
+    pub origin: Option<Arc<str>>,
+}
+
+/// A replay is asked for, moves on or ends.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReplayMove {
+    pub partition: TopicPartition,
+    pub life: i32,
+    pub before: Option<Replay>,
+    pub after: Option<Replay>,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Entry {
     pub kind: Kind,
     pub at_us: i64,
@@ -115,9 +166,25 @@ pub struct Entry {
     /// Each source table whose definition, hold or held records the entry changes.
     pub origins: BTreeMap<Arc<str>, Origin>,
     pub tables: BTreeMap<TableName, FileChange>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replays: Vec<ReplayMove>,
+    /// A topic whose offsets start again, with its new id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub new_life: Option<(Arc<str>, Option<String>)>,
+    /// What happened, in an operator's words or ours.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
 }
 
 impl Entry {
+    /// The tables whose existing rows the entry changes or relies on.
+    pub(super) fn rewritten_tables(&self) -> impl Iterator<Item = &TableName> {
+        self.tables
+            .iter()
+            .filter(|(_, change)| self.kind == Kind::Replay || !change.remove.is_empty())
+            .map(|(table, _)| table)
+    }
+
     /// The entry as rows of the journal table: one for each range, or one without a range.
     pub(super) fn to_rows(&self) -> Result<RecordBatch> {
         let ranges: Vec<_> = if self.ranges.is_empty() { vec![None] } else { self.ranges.iter().map(Some).collect() };
@@ -144,6 +211,7 @@ impl Entry {
             ("rejects", long(|range| range.rejects as i64)),
             ("non_rows", long(|range| range.non_rows as i64)),
             ("offsets_digest", long(|range| range.digest)),
+            ("note", Arc::new(StringArray::from(vec![self.note.as_deref(); ranges.len()]))),
         ];
         Ok(RecordBatch::try_from_iter_with_nullable(columns.map(|(name, column)| (name, column, true)))?)
     }

@@ -12,7 +12,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::bronze::{KEY_PROPERTY, write_bronze};
-pub use self::entry::{Column, Definition, Entry, FileChange, Kind, Origin, Range, TopicFacts, offset_digest};
+pub use self::entry::{
+    Column, Definition, Entry, FileChange, Kind, Origin, Range, Replay, ReplayMove, TopicFacts, offset_digest,
+};
+pub use self::publish::Replacement;
 pub use self::state::{State, Topic};
 
 use crate::delta::{Add, Commit, Draft, Layout, Outcome, Partition, Table, write_file};
@@ -22,7 +25,7 @@ use crate::{Lake, LakeError, Layer, Result, TableName};
 const STATE_INTERVAL: u64 = 32;
 
 /// Vacuum may take the files of a batch that is any older.
-const LONGEST_BATCH_US: i64 = 3600 * 1_000_000;
+pub(crate) const LONGEST_BATCH_US: i64 = 3600 * 1_000_000;
 
 const PREFIX: &str = "journal_";
 
@@ -48,7 +51,9 @@ pub struct Journal {
     /// The version of the latest commit that holds the state.
     state_written_at: Option<u64>,
     /// The latest entries, which publishing is about to ask for.
-    latest: BTreeMap<u64, Arc<Entry>>,
+    recent: BTreeMap<u64, Arc<Entry>>,
+    /// The latest entry that was committed through this handle.
+    last_own: Option<u64>,
     targets: BTreeMap<TableName, Table>,
 }
 
@@ -70,7 +75,8 @@ impl Journal {
             table,
             state: Arc::default(),
             state_written_at: None,
-            latest: BTreeMap::new(),
+            recent: BTreeMap::new(),
+            last_own: None,
             targets: BTreeMap::new(),
         };
         let mut since_state = Vec::new();
@@ -84,6 +90,10 @@ impl Journal {
         }
         since_state.iter().rev().try_for_each(|commit| journal.absorb(commit))?;
         Ok(journal)
+    }
+
+    pub fn source(&self) -> &str {
+        &self.table.name().name[PREFIX.len()..]
     }
 
     pub fn table(&self) -> &Table {
@@ -143,11 +153,25 @@ impl Journal {
             match self.table.commit(draft).await? {
                 Outcome::Committed => {
                     self.take_note(version, note);
+                    self.last_own = Some(version);
                     return Ok(Verdict::Taken);
                 }
                 Outcome::Overtaken => self.refresh().await?,
             }
         }
+    }
+
+    /// Commits and publishes an entry whose files are written.
+    pub async fn record(&mut self, entry: Entry, made_under: &State) -> Result<Verdict> {
+        let rows = self.write_rows(&entry).await?;
+        let verdict = self.commit(entry, rows, made_under, &[]).await?;
+        self.publish().await.map(|()| verdict)
+    }
+
+    /// Commits to the journal's table something that is no entry.
+    pub(crate) async fn commit_aside(&mut self, draft: Draft) -> Result<Outcome> {
+        let outcome = self.table.commit(draft).await?;
+        self.refresh().await.map(|()| outcome)
     }
 
     fn absorb(&mut self, commit: &Commit) -> Result<()> {
@@ -165,9 +189,9 @@ impl Journal {
             Some(state) => (self.state, self.state_written_at) = (state, Some(version)),
             None => Arc::make_mut(&mut self.state).apply(version, &note.entry),
         }
-        self.latest.insert(version, note.entry);
-        if self.latest.len() > 4 {
-            self.latest.pop_first();
+        self.recent.insert(version, note.entry);
+        if self.recent.len() > 4 {
+            self.recent.pop_first();
         }
     }
 
@@ -177,7 +201,7 @@ impl Journal {
     }
 
     async fn entry_at(&self, version: u64) -> Result<Arc<Entry>> {
-        if let Some(entry) = self.latest.get(&version) {
+        if let Some(entry) = self.recent.get(&version) {
             return Ok(entry.clone());
         }
         let note = self.commit_at(version).await?.note::<Note>()?;

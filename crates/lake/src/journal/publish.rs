@@ -1,14 +1,36 @@
 //! Carries the files of committed entries to their tables. Any worker may do it, any number of times.
 
-use std::collections::BTreeMap;
-
 use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
 
-use super::{FileChange, Journal};
-use crate::delta::{Add, Draft, Layout, Outcome, Table, removal};
+use super::{FileChange, Journal, Kind};
+use crate::delta::{Add, Commit, Draft, Layout, Outcome, Table, removal};
 use crate::{LakeError, Layer, Result, TableName, rejects};
 
 const TABLES_AT_ONCE: usize = 16;
+
+/// The note on a commit that does more than append, which tells followers what is really new.
+#[derive(Serialize, Deserialize)]
+pub struct Replacement {
+    pub is_replay: bool,
+    /// The added files that hold new rows. The others hold rows that the table already had.
+    fresh: Vec<String>,
+    /// The rows that have left, by file.
+    pub dropped: Vec<(Add, Vec<u32>)>,
+}
+
+impl Replacement {
+    /// The files with which a commit to bronze or rejects brings new rows.
+    pub fn fresh_files(commit: &Commit) -> Result<Vec<Add>> {
+        let note = commit.note::<Self>()?;
+        let is_fresh =
+            |file: &&Add| file.data_change && note.as_ref().is_none_or(|note| note.fresh.contains(&file.path));
+        Ok(commit.adds.iter().filter(is_fresh).cloned().collect())
+    }
+}
+
+/// An entry's version and kind, and what it does to one table.
+pub(crate) type Pending = (u64, Kind, FileChange);
 
 impl Journal {
     /// The `txn` id under which tables keep their place in this journal.
@@ -30,9 +52,19 @@ impl Journal {
         Ok(())
     }
 
-    /// A table as of the last `publish`.
+    /// A table as of the last `publish`, or later.
     pub fn published(&self, name: &TableName) -> Option<&Table> {
         self.targets.get(name)
+    }
+
+    /// A table with all of the journal's entries, and with what other programs have committed, such as Spark's OPTIMIZE.
+    pub async fn latest(&mut self, name: &TableName) -> Result<Option<&Table>> {
+        self.publish().await?;
+        let Some(table) = self.targets.get_mut(name) else {
+            return Ok((name == self.table.name()).then_some(&self.table));
+        };
+        table.catch_up().await?;
+        Ok(Some(table))
     }
 
     async fn publish_to(&self, name: TableName, table: Option<Table>) -> Result<Table> {
@@ -41,57 +73,75 @@ impl Journal {
             Some(table) => table,
             None => Table::open_for(self.table.lake(), &name, std::slice::from_ref(&upstream)).await?,
         };
-        if table.position(&upstream) > self.state.version && table.position(&upstream) > self.latest_version().await? {
-            let cause = format!("it lacks entries that {name} already has");
-            return Err(LakeError::Damaged { table: self.table.name().to_string(), cause });
+        if let Some(reached) = table.position(&upstream).filter(|reached| Some(*reached) > self.state.version) {
+            // Another worker may simply be ahead of us. But a journal that was put back would read its records twice.
+            self.commit_at(reached).await?;
         }
-        while let Some((version, change)) = self.unpublished(&table).await? {
-            if let Some(gone) = change.remove.iter().find(|file| table.file(&file.path).is_none()) {
-                let (path, known) = (gone.path.clone(), table.version());
-                table.catch_up().await?;
-                if table.version() == known {
-                    let cause =
-                        format!("{path} was compacted while a journal entry still needed it. Restore the table");
-                    return Err(LakeError::Foreign { table: name.to_string(), cause });
-                }
-                continue;
-            }
-            let now_us = table.lake().now_us();
-            let draft = Draft {
-                operation: "STREAMING UPDATE",
-                layout: Some(self.layout_of(&table)?),
-                removes: change.remove.iter().map(|file| removal(file, now_us, true)).collect(),
-                adds: change.add,
-                txn: Some((upstream.clone(), version)),
-                ..Draft::default()
-            };
-            if table.commit(draft).await? == Outcome::Overtaken {
+        // Whoever committed an entry has nearly always published it.
+        if self.state.touched_at.get(&name) != self.last_own.as_ref() {
+            table.catch_up().await?;
+        }
+        let mut pending = self.unpublished(&table).await?;
+        loop {
+            pending.retain(|(version, ..)| Some(*version) > table.position(&upstream));
+            // Appends go together. Anything else has a commit of its own, so that followers can tell it apart.
+            let appends = pending
+                .iter()
+                .take_while(|(_, kind, change)| *kind != Kind::Replay && change.remove.is_empty())
+                .count();
+            let Some(entries) = pending.get(..appends.max(1)) else { return Ok(table) };
+            let (version, gone) =
+                (table.version(), entries[0].2.remove.iter().find(|file| table.file(&file.path).is_none()));
+            if gone.is_some() || table.commit(self.draft(&table, entries, appends == 0)?).await? != Outcome::Committed {
                 table.catch_up().await?;
             }
+            if let Some(gone) = gone.filter(|_| table.version() == version) {
+                let cause = format!(
+                    "{} was compacted while a journal entry needed it. RESTORE the table to before that",
+                    gone.path
+                );
+                return Err(LakeError::Foreign { table: name.to_string(), cause });
+            }
         }
-        Ok(table)
     }
 
-    async fn latest_version(&self) -> Result<Option<u64>> {
-        Ok(Table::open(self.table.lake(), self.table.name()).await?.version())
+    fn draft(&self, table: &Table, entries: &[Pending], is_replacement: bool) -> Result<Draft> {
+        let (version, kind, last) = &entries[entries.len() - 1];
+        let note = is_replacement.then(|| Replacement {
+            is_replay: *kind == Kind::Replay,
+            fresh: last.add.iter().map(|file| file.path.clone()).collect(),
+            dropped: last
+                .remove
+                .iter()
+                .filter_map(|file| Some((file.clone(), last.dropped.get(&file.path)?.clone())))
+                .collect(),
+        });
+        Ok(Draft {
+            operation: if *kind == Kind::Compact { "OPTIMIZE" } else { "STREAMING UPDATE" },
+            layout: Some(self.layout_of(table)?),
+            adds: entries.iter().flat_map(|(.., change)| change.added().cloned()).collect(),
+            removes: last
+                .remove
+                .iter()
+                .map(|file| removal(file, table.lake().now_us(), *kind != Kind::Compact))
+                .collect(),
+            txn: Some((self.upstream_id(), *version)),
+            note: note.as_ref().map(serde_json::value::to_raw_value).transpose()?,
+        })
     }
 
-    /// The sum of the entries that a table does not have yet, and the version of the last one.
-    pub(crate) async fn unpublished(&self, table: &Table) -> Result<Option<(u64, FileChange)>> {
-        let (reached, last) = (table.position(&self.upstream_id()), self.state.touched_at.get(table.name()).copied());
-        let (mut next, mut changes) = (last, Vec::new());
+    /// The entries that a table does not have yet, oldest first.
+    pub(crate) async fn unpublished(&self, table: &Table) -> Result<Vec<Pending>> {
+        let reached = table.position(&self.upstream_id());
+        let (mut next, mut pending) = (self.state.touched_at.get(table.name()).copied(), Vec::new());
         while let Some(version) = next.filter(|_| next > reached) {
-            let change = self.entry_at(version).await?.tables.get(table.name()).cloned().unwrap_or_default();
+            let entry = self.entry_at(version).await?;
+            let change = entry.tables.get(table.name()).cloned().unwrap_or_default();
             next = change.previous;
-            changes.push(change);
+            pending.push((version, entry.kind, change));
         }
-        let Some(last) = last.filter(|_| !changes.is_empty()) else { return Ok(None) };
-        let (mut added, mut removed) = (BTreeMap::<String, Add>::new(), Vec::new());
-        for change in changes.into_iter().rev() {
-            removed.extend(change.remove.into_iter().filter(|file| added.remove(&file.path).is_none()));
-            added.extend(change.add.into_iter().map(|file| (file.path.clone(), file)));
-        }
-        Ok(Some((last, FileChange { add: added.into_values().collect(), remove: removed, previous: reached })))
+        pending.reverse();
+        Ok(pending)
     }
 
     fn layout_of(&self, table: &Table) -> Result<Layout> {

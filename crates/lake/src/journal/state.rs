@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use sluicebox_change::TopicPartition;
 
-use super::{Definition, Entry, Origin, TopicFacts};
+use super::{Definition, Entry, Kind, Origin, Replay, TopicFacts};
 use crate::TableName;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -16,6 +16,10 @@ pub struct Topic {
     pub life: i32,
     /// The next offset to read, by partition.
     pub offsets: BTreeMap<i32, i64>,
+    /// By partition. A partition's new records wait until its replay is done.
+    pub replays: BTreeMap<i32, Replay>,
+    /// How many gaps have been accepted.
+    pub gaps: u32,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,6 +33,8 @@ pub struct State {
     changed_at: BTreeMap<Arc<str>, u64>,
     /// The latest entry that has files for each table.
     pub touched_at: BTreeMap<TableName, u64>,
+    /// The latest entry that removed files from each table, or replayed into it.
+    rewritten_at: BTreeMap<TableName, u64>,
 }
 
 impl State {
@@ -57,44 +63,72 @@ impl State {
         self.origins.iter().filter_map(|(origin, known)| Some((origin, known.hold.as_deref()?)))
     }
 
+    pub fn replay(&self, partition: &TopicPartition) -> Option<&Replay> {
+        self.topics.get(&partition.topic)?.replays.get(&partition.partition)
+    }
+
+    /// Where reading goes on: at the replay if there is one, and otherwise at the position.
+    pub fn next_to_read(&self, partition: &TopicPartition) -> Option<i64> {
+        self.replay(partition).map(|replay| replay.next).or(self.position(partition))
+    }
+
     /// Whether an entry that was made under an earlier state still holds. `relied_on` are the
     /// origins whose records it has.
     pub(super) fn admits(&self, entry: &Entry, made_under: &Self, relied_on: &[Arc<str>]) -> bool {
-        let continues = entry.ranges.iter().all(|range| {
+        let continues = |range: &super::Range| {
             self.life(&range.partition.topic) == range.life
                 && self.position(&range.partition).is_none_or(|position| position == range.from)
-        });
+        };
+        let fits_offsets = match entry.kind {
+            Kind::Start | Kind::Gap => self.version == made_under.version,
+            Kind::Expire => true,
+            _ => entry.ranges.iter().all(continues),
+        };
+        let mut replays = entry.replays.iter();
         let mut origins = relied_on.iter().chain(entry.origins.keys());
-        let takes_a_name = entry.origins.iter().filter_map(|(origin, it)| Some((origin, it.definition.as_ref()?))).any(
-            |(origin, own)| {
-                self.definitions().any(|(other, definition)| other != origin && definition.name == own.name)
-            },
-        );
-        let starts_late = entry.kind == super::Kind::Start && self.version.is_some();
-        continues
-            && !takes_a_name
-            && !starts_late
-            && origins.all(|it| self.changed_at.get(it) == made_under.changed_at.get(it))
+        let is_rewritten = |table| self.rewritten_at.get(table) != made_under.rewritten_at.get(table);
+        let takes_a_name = |(origin, after): (&Arc<str>, &Origin)| {
+            let name = after.definition.as_ref().map(|definition| &definition.name);
+            self.definitions().any(|(other, definition)| other != origin && Some(&definition.name) == name)
+        };
+        fits_offsets
+            && replays
+                .all(|it| self.life(&it.partition.topic) == it.life && self.replay(&it.partition) == it.before.as_ref())
+            && origins.all(|origin| self.changed_at.get(origin) == made_under.changed_at.get(origin))
+            && !entry.rewritten_tables().any(is_rewritten)
+            && !entry.origins.iter().any(takes_a_name)
     }
 
     pub(super) fn apply(&mut self, version: u64, entry: &Entry) {
         self.version = Some(version);
         self.next_seq = self.next_seq.max(entry.next_seq);
-        for range in &entry.ranges {
-            self.topics
-                .entry(range.partition.topic.clone())
-                .or_default()
-                .offsets
-                .insert(range.partition.partition, range.to);
+        if let Some((topic, id)) = &entry.new_life {
+            let topic = self.topic(topic);
+            (topic.life, topic.facts.id) = (topic.life + 1, id.clone());
+            (topic.offsets, topic.replays) = Default::default();
+        }
+        for range in entry.ranges.iter().filter(|_| entry.kind != Kind::Expire) {
+            self.topic(&range.partition.topic).offsets.insert(range.partition.partition, range.to);
         }
         for (topic, news) in &entry.topics {
-            let facts = &mut self.topics.entry(topic.clone()).or_default().facts;
-            facts.id = facts.id.take().or(news.id.clone());
-            facts.read_as = news.read_as.clone().or(facts.read_as.take());
-            facts.origins.extend(news.origins.iter().cloned());
+            let topic = self.topic(topic);
+            topic.gaps += u32::from(entry.kind == Kind::Gap);
+            topic.facts.id = topic.facts.id.take().or(news.id.clone());
+            topic.facts.read_as = news.read_as.clone().or(topic.facts.read_as.take());
+            topic.facts.origins.extend(news.origins.iter().cloned());
+        }
+        for moved in &entry.replays {
+            let replays = &mut self.topic(&moved.partition.topic).replays;
+            replays.remove(&moved.partition.partition);
+            replays.extend(moved.after.clone().map(|replay| (moved.partition.partition, replay)));
         }
         self.origins.extend(entry.origins.clone());
         self.changed_at.extend(entry.origins.keys().map(|origin| (origin.clone(), version)));
         self.touched_at.extend(entry.tables.keys().map(|table| (table.clone(), version)));
+        self.rewritten_at.extend(entry.rewritten_tables().map(|table| (table.clone(), version)));
+    }
+
+    fn topic(&mut self, name: &Arc<str>) -> &mut Topic {
+        self.topics.entry(name.clone()).or_default()
     }
 }

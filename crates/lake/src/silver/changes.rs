@@ -37,6 +37,10 @@ pub struct ChangeSet {
 }
 
 impl ChangeSet {
+    pub fn iter(&self) -> impl Iterator<Item = (&Self, &Change)> {
+        self.changes.iter().map(move |change| (self, change))
+    }
+
     pub fn text(&self, change: &Change, name: &str) -> Option<&str> {
         let texts = self.batches[change.batch as usize].column_by_name(name)?.as_string::<i32>();
         texts.is_valid(change.row as usize).then(|| texts.value(change.row as usize))

@@ -33,6 +33,14 @@ impl File {
         RoaringBitmap::from_lsb0_bytes(0, &self.deleted)
     }
 
+    pub fn dead_share(&self) -> f64 {
+        f64::from(self.deleted_rows) / f64::from(self.rows.max(1))
+    }
+
+    pub fn live_bytes(&self) -> usize {
+        (self.add.size as f64 * (1.0 - self.dead_share())) as usize
+    }
+
     fn delete(&mut self, row: u32) {
         let (byte, bit) = (&mut self.deleted[row as usize / 8], 1 << (row % 8));
         self.deleted_rows += u32::from(*byte & bit == 0);
@@ -65,6 +73,21 @@ impl Files {
         Ok(slot as u16)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (u16, &File)> {
+        (0..).zip(&self.slots).filter_map(|(slot, file)| Some((slot, file.as_ref()?)))
+    }
+
+    pub fn has_deleted_rows(&self) -> bool {
+        self.iter().any(|(_, file)| file.deleted_rows > 0)
+    }
+
+    /// Takes a file out of the table. The caller moves its live rows.
+    pub fn take(&mut self, slot: u16) -> File {
+        let file = self.slots[usize::from(slot)].take().expect("the index names only live files");
+        self.dropped.extend(file.is_committed.then(|| file.add.clone()));
+        file
+    }
+
     pub fn get(&self, slot: u16) -> &File {
         self.slots[usize::from(slot)].as_ref().expect("the index names only live files")
     }
@@ -74,7 +97,7 @@ impl Files {
     }
 
     /// Writes the deletion vectors, and returns the actions of the commit. After this the files count as committed.
-    pub async fn stage(&mut self, table: &Table) -> Result<(Vec<Add>, Vec<Remove>)> {
+    pub async fn stage(&mut self, table: &Table, data_change: bool) -> Result<(Vec<Add>, Vec<Remove>)> {
         let (mut adds, mut removed) = (Vec::new(), std::mem::take(&mut self.dropped));
         let mut thinned = Vec::new();
         for slot in &mut self.slots {
@@ -82,7 +105,7 @@ impl Files {
             removed.extend(file.is_committed.then(|| file.add.clone()));
             (file.is_committed, file.has_lost_rows) = (true, false);
             match file.deleted_rows {
-                0 => adds.push(file.add.clone()),
+                0 => adds.push(Add { data_change, ..file.add.clone() }),
                 all if all == file.rows => *slot = None,
                 _ => thinned.extend(slot),
             }
@@ -93,6 +116,6 @@ impl Files {
             adds.push(add);
         }
         let now_us = table.lake().now_us();
-        Ok((adds, removed.iter().map(|file| removal(file, now_us, true)).collect()))
+        Ok((adds, removed.iter().map(|file| removal(file, now_us, data_change)).collect()))
     }
 }

@@ -9,7 +9,7 @@ use hashbrown::hash_map::Entry::{Occupied, Vacant};
 use sluicebox_change::{Op, Position, Stamp, audit};
 
 use super::changes::{Change, ChangeSet};
-use super::index::{Address, Entry, Index, KeySet, Place};
+use super::index::{Address, Entry, KeyMap, KeySet, Place};
 
 /// For changes that rewind, by index: the `_seq` of their first copy in bronze.
 pub type FirstCopies = foldhash::HashMap<u32, i64>;
@@ -77,13 +77,22 @@ impl<'a> Fold<'a> {
         }
     }
 
+    /// Folds a set that has every change to its keys.
+    pub fn whole(set: &'a ChangeSet, floor: Option<Stamp>) -> Self {
+        let (mut fold, all) = (Self::new(set, Reach::Whole, floor, KeySet::default()), 0..set.changes.len() as u32);
+        let originals: Vec<_> = originals(set).collect();
+        let copies = first_copies(set, all, originals.iter().map(|at| (set, &set.changes[*at as usize])));
+        fold.run(&mut KeyMap::default(), originals, Some(&copies));
+        fold
+    }
+
     /// Folds the changes with these indexes.
     ///
     /// Without `first_copies`, a key stops at its first rewind. Its remaining changes are returned,
     /// to be folded once their copies have been looked up.
     pub fn run(
         &mut self,
-        index: &mut Index,
+        index: &mut KeyMap<Entry>,
         changes: impl IntoIterator<Item = u32>,
         first_copies: Option<&FirstCopies>,
     ) -> Vec<u32> {
@@ -119,6 +128,10 @@ impl<'a> Fold<'a> {
                     continue;
                 };
                 if first_copies.get(&at).is_some_and(|first| change.stamp.is_redelivery(&stored, *first)) {
+                    // It may be the original, and what is stored a copy that overtook it in another partition.
+                    if !is_whole && !change.stamp.beats(&stored) {
+                        self.unsettled.insert(change.key);
+                    }
                     continue;
                 }
             }
@@ -220,6 +233,27 @@ impl<'a> Fold<'a> {
         Origin::Unknown
     }
 
+    /// Whether each change is its key's latest, or has a value that a later change leaves out.
+    ///
+    /// A delete at one of the `inherited` positions hands its row to another key, so that row is needed too.
+    pub fn needed(&self, inherited: &std::collections::HashSet<Position>) -> Vec<bool> {
+        let mut needed = vec![false; self.set.changes.len()];
+        for (head, _) in self.heads() {
+            // The columns still sought, where `None` stands for all.
+            let (mut next, mut sought): (_, Option<Vec<&str>>) = (Place::Change(head), None);
+            while let Place::Change(at) = next {
+                let change = &self.set.changes[at as usize];
+                let is_key_change = change.op != Op::Update && inherited.contains(&change.stamp.position);
+                let left: Vec<_> =
+                    self.omitted(at).filter(|it| sought.as_ref().is_none_or(|sought| sought.contains(it))).collect();
+                needed[at as usize] = is_key_change || sought.as_ref().is_none_or(|sought| left.len() < sought.len());
+                sought = if is_key_change && change.op == Op::Delete { None } else { Some(left) };
+                next = self.previous[at as usize];
+            }
+        }
+        needed
+    }
+
     /// The keys whose latest change needs a value from an old key that is not here, with where that key was deleted.
     pub fn orphans(&self) -> Vec<(super::index::Key, Position)> {
         let partial =
@@ -241,11 +275,44 @@ pub fn identity<'a>(set: &'a ChangeSet, change: &Change) -> Identity<'a> {
     (change.stamp.position, change.op, set.text(change, audit::RECORD_HASH).unwrap_or_default())
 }
 
-/// Finds the first copies of some of a set's changes among those of `past`.
-pub fn first_copies(set: &ChangeSet, wanted: impl IntoIterator<Item = u32>, past: &ChangeSet) -> FirstCopies {
+/// Finds the first copies of some of a set's changes among those of the past, which come in order of arrival.
+pub fn first_copies<'p>(
+    set: &ChangeSet,
+    wanted: impl IntoIterator<Item = u32>,
+    past: impl IntoIterator<Item = (&'p ChangeSet, &'p Change)>,
+) -> FirstCopies {
     let mut firsts = HashMap::new();
-    for change in &past.changes {
+    for (past, change) in past {
         firsts.entry(identity(past, change)).or_insert(change.stamp.seq);
     }
     wanted.into_iter().filter_map(|at| Some((at, *firsts.get(&identity(set, &set.changes[at as usize]))?))).collect()
+}
+
+/// All changes but those that were resent to another partition. Such a copy can arrive before its
+/// original, and its later emit time would put it after changes that it came before.
+fn originals(set: &ChangeSet) -> impl Iterator<Item = u32> {
+    let mut earliest: HashMap<Identity, Stamp> = HashMap::new();
+    for change in set.changes.iter().filter(|change| change.stamp.position != Position::NONE) {
+        let known = earliest.entry(identity(set, change)).or_insert(change.stamp);
+        if known.beats(&change.stamp) {
+            *known = change.stamp;
+        }
+    }
+    let is_original =
+        move |change: &Change| earliest.get(&identity(set, change)).is_none_or(|first| first.lane == change.stamp.lane);
+    (0..).zip(&set.changes).filter(move |(_, change)| is_original(change)).map(|(at, _)| at)
+}
+
+/// The floor that a table's truncates set.
+pub fn latest_truncate(truncates: &ChangeSet) -> Option<Stamp> {
+    let originals: Vec<_> = originals(truncates).collect();
+    let change = |at: &u32| &truncates.changes[*at as usize];
+    let copies = first_copies(truncates, originals.clone(), originals.iter().map(|at| (truncates, change(at))));
+    originals.iter().fold(None, |floor, at| {
+        if change(at).stamp.supersedes(floor.as_ref(), copies.get(at).copied()) {
+            Some(change(at).stamp)
+        } else {
+            floor
+        }
+    })
 }

@@ -1,9 +1,15 @@
 //! The key index: where each key's row is, and what orders its next change. It is a cache.
 
 use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
 use sluicebox_change::{Position, Stamp};
+
+use super::runs::{Entries, Run};
+use crate::{Lake, LakeError, Result};
 
 /// A 128-bit digest of a row's key values, seeded for each table. Among a billion keys, two
 /// share one with a chance of 1 in 10^21.
@@ -74,6 +80,7 @@ pub struct Entry {
 }
 
 impl Entry {
+    pub const BYTES: usize = 32;
     const NOWHERE: u16 = u16::MAX;
     const CHANGE: u16 = u16::MAX - 1;
 
@@ -93,6 +100,16 @@ impl Entry {
         }
     }
 
+    pub fn to_words(self) -> [u64; 4] {
+        let place = u64::from(self.row) | u64::from(self.slot) << 32 | u64::from(self.lane) << 48;
+        [self.seq as u64, self.emitted_us as u64, self.position.0, place]
+    }
+
+    pub fn from_words([seq, emitted_us, position, place]: [u64; 4]) -> Self {
+        let (row, slot, lane) = (place as u32, (place >> 32) as u16, (place >> 48) as u16);
+        Self { seq: seq as i64, emitted_us: emitted_us as i64, position: Position(position), row, slot, lane }
+    }
+
     pub fn stamp(&self) -> Stamp {
         Stamp { seq: self.seq, emitted_us: self.emitted_us, position: self.position, lane: self.lane.into() }
     }
@@ -106,4 +123,138 @@ impl Entry {
     }
 }
 
-pub type Index = KeyMap<Entry>;
+/// What one key takes in a hash table, its control byte included.
+const SLOT_BYTES: usize = size_of::<(Key, Entry)>() + 1;
+
+/// The memory that all of a worker's indexes hold. Together they may have a quarter of its budget.
+#[derive(Default)]
+pub struct IndexMemory {
+    bytes: AtomicUsize,
+    indexes: AtomicUsize,
+}
+
+/// Recent keys are in memory, and the others on local disk.
+pub struct Index {
+    /// Has each key that was passed to `fetch` since `make_room`, unless no change to it is known.
+    pub recent: KeyMap<Entry>,
+    /// Oldest first. A later run's entry for a key hides an earlier one's.
+    runs: Vec<Run>,
+    lake: Lake,
+    shared: Arc<IndexMemory>,
+    /// This index's part of the shared count.
+    counted: usize,
+}
+
+impl Index {
+    pub fn new(lake: &Lake) -> Self {
+        let shared = lake.index_memory().clone();
+        shared.indexes.fetch_add(1, Relaxed);
+        Self { recent: KeyMap::default(), runs: Vec::new(), lake: lake.clone(), shared, counted: 0 }
+    }
+
+    /// Prepares for so many more keys, by growing or else by moving the recent keys to disk.
+    pub fn make_room(&mut self, keys: usize) -> Result<()> {
+        if self.recent.len() + keys <= self.recent.capacity() {
+            return Ok(());
+        }
+        let grown = ((self.recent.len() + keys) * 8 / 7 + 1).next_power_of_two() * SLOT_BYTES;
+        let budget = self.lake.memory() / 4;
+        let others = self.shared.bytes.load(Relaxed) - self.counted;
+        // A small table is not sent to disk because a large one is using the memory.
+        let allowed = budget.saturating_sub(others).max(budget / 4 / self.shared.indexes.load(Relaxed));
+        if grown > allowed && !self.recent.is_empty() {
+            self.spill(false, |_| true)?;
+        }
+        self.recent.reserve(keys);
+        let held = self.recent.allocation_size() + self.runs.iter().map(Run::memory).sum::<usize>();
+        self.shared.bytes.fetch_add(held.wrapping_sub(std::mem::replace(&mut self.counted, held)), Relaxed);
+        Ok(())
+    }
+
+    /// Brings these keys' entries into `recent`.
+    pub fn fetch(&mut self, keys: impl Iterator<Item = Key>) -> Result<()> {
+        let mut buffer = Vec::new();
+        for key in keys.take_while(|_| !self.runs.is_empty()) {
+            if let hashbrown::hash_map::Entry::Vacant(slot) = self.recent.entry(key) {
+                let found = self.runs.iter().rev().find_map(|run| run.get(&key, &mut buffer).transpose());
+                found.transpose().map_err(|cause| scratch_error(&self.lake, cause))?.map(|entry| slot.insert(entry));
+            }
+        }
+        Ok(())
+    }
+
+    /// Sees each key's entry once, and forgets those that fail the test.
+    pub fn retain(&mut self, mut keep: impl FnMut(&Entry) -> bool) -> Result<()> {
+        if self.runs.is_empty() {
+            self.recent.retain(|_, entry| keep(entry));
+            return Ok(());
+        }
+        self.spill(true, keep)
+    }
+
+    /// Each run is kept at least twice the size of the next, so an entry is rewritten only a few times.
+    fn spill(&mut self, all_runs: bool, keep: impl FnMut(&Entry) -> bool) -> Result<()> {
+        let (mut most, mut merged) = (self.recent.len(), Vec::new());
+        while let Some(run) = self.runs.pop_if(|run| all_runs || run.len < 2 * most) {
+            most += run.len;
+            merged.push(run.into_entries());
+        }
+        // Sorted a sixteenth at a time, so that the keys are not in memory twice.
+        let sixteenth = |part: u64| {
+            let entries = self.recent.iter().filter(|(key, _)| key.0[0] >> 60 == part);
+            let mut entries: Vec<_> = entries.map(|(key, entry)| (*key, *entry)).collect();
+            entries.sort_unstable_by_key(|(key, _)| *key);
+            entries
+        };
+        let sources = merged.into_iter().rev().chain([Ok(Box::new((0..16).flat_map(sixteenth).map(Ok)) as Entries)]);
+        let merge = |sources| Run::merge(sources, most, self.lake.memory() / 16, self.lake.scratch(), keep);
+        let run = sources
+            .collect::<std::io::Result<_>>()
+            .and_then(merge)
+            .map_err(|cause| scratch_error(&self.lake, cause))?;
+        self.runs.push(run);
+        self.recent.clear();
+        Ok(())
+    }
+}
+
+impl Drop for Index {
+    fn drop(&mut self) {
+        self.shared.bytes.fetch_sub(self.counted, Relaxed);
+        self.shared.indexes.fetch_sub(1, Relaxed);
+    }
+}
+
+pub fn scratch_error(lake: &Lake, cause: std::io::Error) -> LakeError {
+    LakeError::Scratch { folder: lake.scratch().to_owned(), cause }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_on_disk_agrees_with_a_plain_map() {
+        let store = Arc::new(object_store::memory::InMemory::new());
+        let lake = Lake::on(store, Arc::new(|| 0), 64 << 10, sluicebox_outage::Patience::Forever).unwrap();
+        let (mut index, mut model, mut rng) =
+            (Index::new(&lake), std::collections::HashMap::new(), fastrand::Rng::with_seed(5));
+        let key = |number: u32| Key::from(xxhash_rust::xxh3::xxh3_128(&number.to_le_bytes()));
+        for step in 0..300 {
+            let keys: Vec<_> = (0..50).map(|_| key(rng.u32(..5000))).collect();
+            index.make_room(keys.len()).unwrap();
+            index.fetch(keys.iter().copied()).unwrap();
+            for key in keys {
+                let entry = Entry::from_words([step, rng.u64(..), rng.u64(..), rng.u64(..)]);
+                assert_eq!(index.recent.insert(key, entry).map(Entry::to_words), model.insert(key, entry.to_words()));
+            }
+            if step == 200 {
+                let mut seen = 0;
+                index.retain(|entry| (seen += 1, entry.seq % 2 == 0).1).unwrap();
+                assert_eq!(seen, model.len());
+                model.retain(|_, words| words[0] % 2 == 0);
+            }
+        }
+        assert!(!index.runs.is_empty() && index.recent.allocation_size() <= 16 << 10);
+    }
+}

@@ -9,28 +9,38 @@ mod past;
 mod recover;
 mod replica;
 mod rows;
+mod runs;
+mod spare;
+mod tidy;
 
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
-use sluicebox_change::audit;
+use futures::stream::{self, BoxStream, StreamExt};
+use roaring::RoaringBitmap;
+use sluicebox_change::{Op, audit};
+use sluicebox_config::WriteMode;
 
 pub(crate) use self::changes::followed_columns;
+pub(crate) use self::index::IndexMemory;
+pub(crate) use self::spare::spare_rows;
+pub use self::tidy::Pace;
 
 use self::files::Files;
 use self::index::KeySet;
-use self::past::Past;
+use self::past::{Past, may_hold};
 use self::recover::Note;
 use self::replica::Replica;
 use crate::delta::{Add, Draft, Layout, Outcome, Rows, Stats, Table, conform, read_file};
-use crate::journal::KEY_PROPERTY;
+use crate::journal::{KEY_PROPERTY, Replacement};
+use crate::upkeep::target_bytes;
 use crate::{Lake, LakeError, Layer, Result};
 
-/// Rows in memory take about this many times their size in a file, counting the copies that a step makes.
-const INFLATION: usize = 6;
+/// Rows in memory take about this many times their size in a file.
+const INFLATION: usize = 3;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// Silver has all of bronze.
+    /// Silver has all of bronze, and needs no compaction.
     Current,
     /// Silver has moved on, here or in another worker, and there may be more to do.
     Moved,
@@ -40,75 +50,90 @@ pub enum Progress {
 pub struct Follower {
     lake: Lake,
     name: String,
+    write_mode: WriteMode,
     /// Absent at first, and whenever it may no longer match the table.
     state: Option<State>,
 }
 
 struct State {
     silver: Table,
-    /// At the version that silver has reached.
+    /// At the version that silver has reached, or past it by commits that hold nothing for silver.
     bronze: Table,
     replica: Replica,
 }
 
+/// What some commits of bronze mean for silver.
+#[derive(Default)]
+struct News {
+    added: Vec<Add>,
+    /// Rows that a replay took out.
+    dropped: Vec<(Add, RoaringBitmap)>,
+    bytes: usize,
+    is_replay: bool,
+}
+
 impl Follower {
-    pub fn new(lake: &Lake, name: &str) -> Self {
-        Self { lake: lake.clone(), name: name.to_owned(), state: None }
+    pub fn new(lake: &Lake, name: &str, write_mode: WriteMode) -> Self {
+        Self { lake: lake.clone(), name: name.to_owned(), write_mode, state: None }
     }
 
     /// Makes at most one commit.
-    pub async fn step(&mut self) -> Result<Progress> {
+    pub async fn step(&mut self, pace: Pace) -> Result<Progress> {
         // The index changes before the commit, so only a step that ends well gives it back.
-        let Some(mut state) = self.state.take() else { return self.start().await };
-        if state.silver.advance().await?.is_some() {
-            return Ok(Progress::Moved);
-        }
-        let (mut added, mut bytes) = (Vec::new(), 0);
-        while bytes < self.step_bytes()
-            && let Some(commit) = state.bronze.advance().await?
-        {
-            if !commit.is_ours() && commit.changes_data() {
-                let cause = format!("version {} changes its rows. Run `sluicebox audit`", commit.version);
-                return Err(LakeError::Foreign { table: state.bronze.name().to_string(), cause });
-            }
-            let new = commit.adds.into_iter().filter(|add| add.data_change);
-            added.extend(new.inspect(|add| bytes += add.size as usize));
-        }
-        if added.is_empty() {
-            self.state = Some(state);
-            return Ok(Progress::Current);
-        }
-        let batches = match read_changes(&state.bronze, &added).await {
-            // Vacuum has passed us.
-            Err(LakeError::Missing(_)) => return self.rebuild().await,
-            other => other?,
+        let outcome = match self.state.take() {
+            Some(state) => self.advance(state, pace).await,
+            None => self.start().await,
         };
-        let past = Past { bronze: &state.bronze, so_far: None };
-        state.replica.apply(&state.silver, &past, batches, KeySet::default()).await?;
-        self.commit(state).await
+        match outcome {
+            Err(LakeError::Missing(file)) => {
+                tracing::warn!("silver.{} is rebuilt from bronze, since {file} has gone", self.name);
+                self.rebuild().await.map(|_| Progress::Moved)
+            }
+            other => other,
+        }
     }
 
     /// Folds all of bronze anew. Readers see the old rows until one commit replaces them.
-    pub async fn rebuild(&mut self) -> Result<Progress> {
+    ///
+    /// Returns `None` if bronze has nothing to fold.
+    pub async fn rebuild(&mut self) -> Result<Option<Outcome>> {
         self.state = None;
         let silver = Table::open(&self.lake, &Layer::Silver.table(&self.name)).await?;
         let bronze = Table::open(&self.lake, &Layer::Bronze.table(&self.name)).await?;
         // A table that has had only a truncate has no key yet.
         if bronze.property(KEY_PROPERTY).is_none_or(str::is_empty) {
-            return Ok(Progress::Current);
+            return Ok(None);
         }
-        let mut files: Vec<_> = bronze.files().cloned().collect();
-        files.sort_by_cached_key(|file| Stats::of(file).number_range(audit::SEQ));
-        let (mut replica, mut done) = (Replica::new(&bronze, Files::replacing(&silver)), 0);
-        while done < files.len() {
-            let sizes_before =
-                files[done..].iter().scan(0, |sum, file| Some(std::mem::replace(sum, *sum + file.size as usize)));
-            let step = done..done + sizes_before.take_while(|bytes| *bytes < self.step_bytes()).count();
-            done = step.end;
-            let past = Past { bronze: &bronze, so_far: Some(&files[..done]) };
-            replica.apply(&silver, &past, read_changes(&bronze, &files[step]).await?, KeySet::default()).await?;
+        let files = in_order_of_arrival(&bronze);
+        let mut replica = Replica::new(&bronze, Files::replacing(&silver));
+        replica.set_floor(&Past { bronze: &bronze, so_far: None }).await?;
+        let (mut batches, mut bytes) = (Vec::new(), 0);
+        for (at, file) in files.iter().enumerate() {
+            let past = Past { bronze: &bronze, so_far: Some(&files[..=at]) };
+            let mut read = read_changes(&bronze, file).await?;
+            while let Some(batch) = read.try_next().await? {
+                bytes += batch.get_array_memory_size();
+                batches.push(batch);
+                if bytes >= INFLATION * self.step_bytes() {
+                    replica.apply(&silver, &past, std::mem::take(&mut batches), KeySet::default()).await?;
+                    bytes = 0;
+                }
+            }
         }
-        self.commit(State { silver, bronze, replica }).await
+        replica.apply(&silver, &Past { bronze: &bronze, so_far: None }, batches, KeySet::default()).await?;
+        self.commit(State { silver, bronze, replica }, true).await.map(Some)
+    }
+
+    /// For when a worker commits faster than a rebuild can: whoever follows the table next rebuilds it.
+    pub async fn ask_for_rebuild(&self) -> Result<()> {
+        let mut silver = Table::open(&self.lake, &Layer::Silver.table(&self.name)).await?;
+        let note = serde_json::value::to_raw_value(&Note::default())?;
+        while silver.commit(Draft { operation: "WRITE", note: Some(note.clone()), ..Draft::default() }).await?
+            == Outcome::Overtaken
+        {
+            silver.catch_up().await?;
+        }
+        Ok(())
     }
 
     async fn start(&mut self) -> Result<Progress> {
@@ -119,63 +144,136 @@ impl Follower {
             note.filter(|note| note.bronze_id == latest.id() && Some(note.bronze_version) <= latest.version())
         else {
             if silver.version().is_some() {
-                tracing::warn!("{} was changed by another program, so it is rebuilt from bronze", silver.name());
+                tracing::warn!(
+                    "{} is rebuilt from bronze: that was asked for, or another program changed it",
+                    silver.name()
+                );
             }
-            return self.rebuild().await;
+            return Ok(self.rebuild().await?.map_or(Progress::Current, |_| Progress::Moved));
         };
-        // The index is worth reading only once there is something to fold.
-        if latest.version() == Some(note.bronze_version) {
+        // The index is worth reading only once there is something to do.
+        let has_vectors = silver.files().any(|file| file.deletion_vector.is_some());
+        if latest.version() == Some(note.bronze_version) && !(has_vectors && self.write_mode == WriteMode::Rewrite) {
             return Ok(Progress::Current);
         }
         let bronze = Table::open_at(&self.lake, latest.name(), note.bronze_version).await?;
-        let replica = match Replica::recover(&silver, &bronze, note).await {
-            Err(LakeError::Missing(_)) => return self.rebuild().await,
-            other => other?,
-        };
+        let replica = Replica::recover(&silver, &bronze, note).await?;
         self.state = Some(State { silver, bronze, replica });
         Ok(Progress::Moved)
     }
 
-    async fn commit(&mut self, mut state: State) -> Result<Progress> {
+    async fn advance(&mut self, mut state: State, pace: Pace) -> Result<Progress> {
+        while let Some(commit) = state.silver.advance().await? {
+            if !commit.adds.is_empty() || !commit.removes.is_empty() || commit.note::<Note>()?.is_some() {
+                return Ok(Progress::Moved);
+            }
+        }
+        let untidy = tidy::untidy(&state.replica.files, pace, target_bytes(&self.lake));
+        if !untidy.is_empty() || state.replica.files.has_deleted_rows() && self.write_mode == WriteMode::Rewrite {
+            state.replica.rewrite(&state.silver, state.silver.schema(), &untidy).await?;
+            return self.commit(state, false).await.map(|_| Progress::Moved);
+        }
+
+        let reached = state.bronze.version();
+        let news = self.read_news(&mut state.bronze).await?;
+        let past = Past { bronze: &state.bronze, so_far: None };
+        let has_truncate = news.added.iter().any(|file| may_hold(file, Op::Truncate));
+        // After a large replay, each step would search all of bronze for its keys.
+        if (news.is_replay && news.bytes > self.step_bytes())
+            || (has_truncate && !state.replica.set_floor(&past).await?)
+        {
+            drop(state);
+            return self.rebuild().await.map(|_| Progress::Moved);
+        }
+        if state.bronze.version() == reached {
+            self.state = Some(state);
+            return Ok(Progress::Current);
+        }
+        let (mut batches, mut unsettled) = (Vec::new(), KeySet::default());
+        for file in &news.added {
+            batches.extend(read_changes(&state.bronze, file).await?.try_collect::<Vec<_>>().await?);
+        }
+        let key_columns = state.replica.reader.key_columns_and(state.bronze.schema(), &[]);
+        for (file, rows) in &news.dropped {
+            let mut dropped = read_file(&self.lake, state.bronze.name(), file, &key_columns, Rows::Only(rows)).await?;
+            while let Some(batch) = dropped.try_next().await? {
+                unsettled.extend(state.replica.reader.keys(&batch)?);
+            }
+        }
+        // Even with nothing to fold, silver notes where it is: vacuum may take the files of an older version.
+        state.replica.apply(&state.silver, &past, batches, unsettled).await?;
+        self.commit(state, true).await.map(|_| Progress::Moved)
+    }
+
+    /// Moves bronze on by about one step, or to its end once a replay is among the commits.
+    async fn read_news(&self, bronze: &mut Table) -> Result<News> {
+        let mut news = News::default();
+        while (news.bytes < self.step_bytes() || news.is_replay)
+            && let Some(commit) = bronze.advance().await?
+        {
+            if !commit.is_ours() && commit.changes_data() {
+                let cause = format!(
+                    "version {} changes its rows. Run `sluicebox audit`, and to go on with bronze as it is, `sluicebox rebuild silver.{}`",
+                    commit.version, self.name
+                );
+                return Err(LakeError::Foreign { table: bronze.name().to_string(), cause });
+            }
+            let added = Replacement::fresh_files(&commit)?;
+            news.bytes += added.iter().map(|file| file.size as usize).sum::<usize>();
+            news.added.extend(added);
+            if let Some(replacement) = commit.note::<Replacement>()?.filter(|it| it.is_replay) {
+                news.is_replay = true;
+                for (file, rows) in replacement.dropped {
+                    news.bytes += rows.len() * file.size as usize / Stats::live_rows(&file).max(1) as usize;
+                    news.dropped.push((file, rows.into_iter().collect()));
+                }
+            }
+        }
+        Ok(news)
+    }
+
+    async fn commit(&mut self, mut state: State, data_change: bool) -> Result<Outcome> {
+        let schema =
+            if data_change { changes::silver_columns(state.bronze.schema()) } else { state.silver.schema().clone() };
+        if self.write_mode == WriteMode::Rewrite {
+            let thinned: Vec<_> =
+                state.replica.files.iter().filter(|(_, file)| file.deleted_rows > 0).map(|(slot, _)| slot).collect();
+            state.replica.rewrite(&state.silver, &schema, &thinned).await?;
+        }
         let note = state.replica.note(&state.bronze);
-        let (adds, removes) = state.replica.files.stage(&state.silver).await?;
-        let layout = Layout::new(changes::silver_columns(state.bronze.schema()))
-            .with_property(Layout::DELETION_VECTORS, true)
+        let (adds, removes) = state.replica.files.stage(&state.silver, data_change).await?;
+        let layout = Layout::new(schema)
+            .with_property(Layout::DELETION_VECTORS, self.write_mode == WriteMode::DeletionVectors)
             .with_property(KEY_PROPERTY, state.bronze.property(KEY_PROPERTY).unwrap_or_default());
         let draft = Draft {
-            operation: "MERGE",
+            operation: if data_change { "MERGE" } else { "OPTIMIZE" },
             layout: Some(layout),
             adds,
             removes,
             txn: Some((format!("sluicebox:{}", state.bronze.name()), note.bronze_version)),
             note: Some(serde_json::value::to_raw_value(&note)?),
         };
-        if state.silver.commit(draft).await? == Outcome::Committed {
-            self.state = Some(state);
-        }
-        Ok(Progress::Moved)
+        let outcome = state.silver.commit(draft).await?;
+        self.state = (outcome == Outcome::Committed).then_some(state);
+        Ok(outcome)
     }
 
     /// A step takes bronze files until they come to this size.
     fn step_bytes(&self) -> usize {
-        self.lake.memory() / 8 / INFLATION
+        self.lake.memory() / 16 / INFLATION
     }
 }
 
-async fn read_changes(bronze: &Table, files: &[Add]) -> Result<Vec<RecordBatch>> {
-    let (schema, mut batches) = (followed_columns(bronze.schema()), Vec::new());
-    for file in files {
-        match bronze.lake().recent().take(&file.path).filter(|_| file.deletion_vector.is_none()) {
-            Some(recent) => {
-                batches.extend(recent.iter().map(|batch| conform(batch, &schema)).collect::<Result<Vec<_>>>()?)
-            }
-            None => batches.extend(
-                read_file(bronze.lake(), bronze.name(), file, &schema, Rows::Live)
-                    .await?
-                    .try_collect::<Vec<_>>()
-                    .await?,
-            ),
-        }
+async fn read_changes(bronze: &Table, file: &Add) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let schema = followed_columns(bronze.schema());
+    match bronze.lake().recent().take(&file.path).filter(|_| file.deletion_vector.is_none()) {
+        Some(recent) => Ok(stream::iter(recent).map(move |batch| conform(&batch, &schema)).boxed()),
+        None => read_file(bronze.lake(), bronze.name(), file, &schema, Rows::Live).await,
     }
-    Ok(batches)
+}
+
+fn in_order_of_arrival(bronze: &Table) -> Vec<Add> {
+    let mut files: Vec<_> = bronze.files().cloned().collect();
+    files.sort_by_cached_key(|file| Stats::of(file).number_range(audit::SEQ));
+    files
 }

@@ -6,9 +6,10 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
-use sluicebox_change::{Position, audit};
+use sluicebox_change::{Op, Position, audit};
 
 use super::changes::{ChangeSet, Reader, column, followed_columns};
+use super::fold::{FirstCopies, first_copies};
 use super::index::KeySet;
 use crate::Result;
 use crate::delta::{Add, Rows, Stats, Table, read_file, read_vector};
@@ -20,7 +21,7 @@ pub struct Past<'a> {
 }
 
 impl Past<'_> {
-    fn files(&self) -> Vec<&Add> {
+    pub fn files(&self) -> Vec<&Add> {
         self.so_far.map_or_else(|| self.bronze.files().collect(), |files| files.iter().collect())
     }
 
@@ -58,8 +59,32 @@ impl Past<'_> {
         reader.read_all(batches)
     }
 
+    /// When each of these changes first arrived.
+    pub async fn first_copies(&self, reader: &mut Reader, set: &ChangeSet, wanted: &[u32]) -> Result<FirstCopies> {
+        let positions = wanted.iter().map(|at| set.changes[*at as usize].stamp.position).collect();
+        Ok(first_copies(set, wanted.iter().copied(), self.at_positions(reader, &positions).await?.iter()))
+    }
+
+    /// The stamps and hashes of a file's changes of one kind.
+    pub async fn with_op(&self, reader: &Reader, file: &Add, op: Op) -> Result<Vec<RecordBatch>> {
+        if !may_hold(file, op) {
+            return Ok(Vec::new());
+        }
+        let probe = std::sync::Arc::new(arrow::datatypes::Schema::new(vec![audit::field(audit::OP)]));
+        let test = |batch: &RecordBatch| {
+            Ok(batch.column(0).as_string::<i32>().iter().map(|code| code == Some(op.code())).collect())
+        };
+        self.matching(
+            file,
+            &probe,
+            test,
+            &reader.stamp_columns_and(self.bronze.schema(), &[audit::OP, audit::RECORD_HASH]),
+        )
+        .await
+    }
+
     /// Reads the `wanted` columns of the live rows whose `probe` columns pass the test.
-    pub async fn matching(
+    async fn matching(
         &self,
         file: &Add,
         probe: &SchemaRef,
@@ -68,7 +93,7 @@ impl Past<'_> {
     ) -> Result<Vec<RecordBatch>> {
         let (lake, name) = (self.bronze.lake(), self.bronze.name());
         let (mut rows, mut first_row) = (RoaringBitmap::new(), 0);
-        let mut batches = read_file(lake, name, file, probe, Rows::Except(&RoaringBitmap::new())).await?;
+        let mut batches = read_file(lake, name, file, probe, Rows::All).await?;
         while let Some(batch) = batches.try_next().await? {
             rows.extend((first_row..).zip(test(&batch)?).filter(|(_, passes)| *passes).map(|(row, _)| row));
             first_row += batch.num_rows() as u32;
@@ -79,4 +104,9 @@ impl Past<'_> {
         }
         read_file(lake, name, file, wanted, Rows::Only(&rows)).await?.try_collect().await
     }
+}
+
+/// A file that another program has written says nothing of its operations.
+pub fn may_hold(file: &Add, op: Op) -> bool {
+    Stats::ops(file).is_none_or(|mut codes| codes.any(|code| code == op.code()))
 }

@@ -1,20 +1,21 @@
 //! What a silver commit notes, and how the state in memory comes back from that note and the tables.
 
-use arrow::array::{AsArray, RecordBatch};
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
-use sluicebox_change::{Op, Position, Stamp, audit};
+use sluicebox_change::{Op, Position, Stamp};
 
-use super::changes::column;
+use super::changes::{Change, ChangeSet};
 use super::files::{File, Files};
+use super::fold::FirstCopies;
 use super::index::{Address, Entry, Key, Place};
 use super::past::Past;
 use super::replica::Replica;
 use crate::Result;
 use crate::audit::Lane;
-use crate::delta::{Rows, Stats, Table, read_file, read_vector};
+use crate::delta::{Rows, Table, read_file, read_vector};
 
-#[derive(Serialize, Deserialize)]
+/// The default matches no bronze table, and so asks for a rebuild.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Note {
     pub bronze_id: String,
     pub bronze_version: u64,
@@ -55,7 +56,6 @@ impl Replica {
         if let Some(Floor { seq, emitted_us, position, lane }) = note.floor {
             replica.floor = Some(Stamp { seq, emitted_us, position, lane: replica.reader.lane_number(lane)? });
         }
-        replica.index.reserve(silver.files().map(Stats::live_rows).sum::<u64>() as usize);
         replica.recover_rows(silver).await?;
         replica.recover_deletes(bronze).await?;
         Ok(replica)
@@ -76,8 +76,9 @@ impl Replica {
                 (changes.len() as u64 + deleted.len()) as u32,
                 &deleted,
             ))?;
+            self.index.make_room(changes.len())?;
             for (change, row) in changes.iter().zip((0..).filter(|row| !deleted.contains(*row))) {
-                self.index.insert(change.key, Entry::new(change.stamp, Place::Stored(Address { slot, row })));
+                self.index.recent.insert(change.key, Entry::new(change.stamp, Place::Stored(Address { slot, row })));
             }
         }
         Ok(())
@@ -86,31 +87,39 @@ impl Replica {
     /// A deleted key has no row in silver, yet an old change that is resent must not bring it back.
     async fn recover_deletes(&mut self, bronze: &Table) -> Result<()> {
         let past = Past { bronze, so_far: None };
-        let probe = std::sync::Arc::new(arrow::datatypes::Schema::new(vec![audit::field(audit::OP)]));
-        let (wanted, delete) = (self.reader.stamp_columns_and(bronze.schema(), &[]), Op::Delete.code());
-        let is_delete = |batch: &RecordBatch| {
-            Ok(column(batch, audit::OP)?.as_string::<i32>().iter().map(|op| op == Some(delete)).collect())
-        };
-        for file in bronze.files() {
-            if Stats::of(file).text_range(audit::OP).is_some_and(|(low, high)| !(low..=high).contains(&delete)) {
-                continue;
-            }
-            for change in self.reader.read_all(past.matching(file, &probe, is_delete, &wanted).await?)?.changes {
-                let is_latest = match self.index.get(&change.key) {
-                    None => self.floor.is_none_or(|floor| change.stamp.beats(&floor) && !change.stamp.rewinds(&floor)),
-                    // Of two copies of a delete, the first is the one that took effect.
-                    Some(entry) => {
-                        let rank = |stamp: Stamp| {
-                            (stamp.position, if stamp.position == Position::NONE { stamp.seq } else { -stamp.seq })
-                        };
-                        entry.place() == Place::Nowhere && rank(change.stamp) > rank(entry.stamp())
-                    }
-                };
-                if is_latest {
-                    self.index.insert(change.key, Entry::new(change.stamp, Place::Nowhere));
-                }
+        for file in super::in_order_of_arrival(bronze) {
+            let deletes = self.reader.read_all(past.with_op(&self.reader, &file, Op::Delete).await?)?;
+            self.index.make_room(deletes.changes.len())?;
+            self.index.fetch(deletes.changes.iter().map(|change| change.key))?;
+            // The first pass leaves the deletes that rewind, and the second knows which of those are copies.
+            let rewinding = self.note_deletes(&deletes, 0..deletes.changes.len() as u32, None);
+            if !rewinding.is_empty() {
+                let copies = past.first_copies(&mut self.reader, &deletes, &rewinding).await?;
+                self.note_deletes(&deletes, rewinding, Some(&copies));
             }
         }
         Ok(())
+    }
+
+    fn note_deletes(
+        &mut self,
+        deletes: &ChangeSet,
+        which: impl IntoIterator<Item = u32>,
+        copies: Option<&FirstCopies>,
+    ) -> Vec<u32> {
+        let mut rewinding = Vec::new();
+        for at in which {
+            let Change { key, stamp, .. } = deletes.changes[at as usize];
+            let stored = match self.index.recent.get(&key) {
+                Some(entry) if entry.place() != Place::Nowhere => continue,
+                entry => entry.map(Entry::stamp).or(self.floor),
+            };
+            if copies.is_none() && stored.is_some_and(|stored| stamp.rewinds(&stored)) {
+                rewinding.push(at);
+            } else if stamp.supersedes(stored.as_ref(), copies.and_then(|copies| copies.get(&at).copied())) {
+                self.index.recent.insert(key, Entry::new(stamp, Place::Nowhere));
+            }
+        }
+        rewinding
     }
 }

@@ -6,9 +6,9 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use sluicebox_change::{Op, Position, Stamp};
 
-use super::changes::{ChangeSet, Reader, silver_columns};
+use super::changes::{Reader, silver_columns};
 use super::files::{File, Files};
-use super::fold::{Fold, Reach, first_copies};
+use super::fold::{Fold, Reach, latest_truncate};
 use super::index::{Address, Entry, Index, Key, KeySet, Place};
 use super::past::Past;
 use super::rows::assemble;
@@ -37,10 +37,17 @@ struct Settled {
 impl Replica {
     pub fn new(bronze: &Table, files: Files) -> Self {
         let reader = Reader::new(bronze);
-        Self { reader, index: Index::default(), files, floor: None, has_partial_rows: false, orphans: BTreeMap::new() }
+        Self {
+            reader,
+            index: Index::new(bronze.lake()),
+            files,
+            floor: None,
+            has_partial_rows: false,
+            orphans: BTreeMap::new(),
+        }
     }
 
-    /// Folds new rows of bronze, and refolds the keys in `unsettled`. `past` includes the new rows.
+    /// Folds new rows of bronze, and refolds the keys in `unsettled`. `past` includes the new rows, and the floor their truncates.
     pub async fn apply(
         &mut self,
         silver: &Table,
@@ -50,7 +57,6 @@ impl Replica {
     ) -> Result<()> {
         let set = self.reader.read_all(batches)?;
         self.has_partial_rows |= set.changes.iter().any(|change| change.is_partial);
-        self.truncate(&set, past).await?;
         if !self.orphans.is_empty() {
             let waiting: KeySet = self.orphans.values().flatten().copied().collect();
             for change in &set.changes {
@@ -59,13 +65,14 @@ impl Replica {
             }
         }
 
+        self.index.make_room(set.changes.len() + unsettled.len())?;
+        self.index.fetch(set.changes.iter().map(|change| change.key).chain(unsettled.iter().copied()))?;
         let mut fold =
             Fold::new(&set, Reach::Latest { has_partial_rows: self.has_partial_rows }, self.floor, unsettled);
-        let rewinding = fold.run(&mut self.index, 0..set.changes.len() as u32, None);
+        let rewinding = fold.run(&mut self.index.recent, 0..set.changes.len() as u32, None);
         if !rewinding.is_empty() {
-            let positions = rewinding.iter().map(|at| set.changes[*at as usize].stamp.position).collect();
-            let copies = first_copies(&set, rewinding.clone(), &past.at_positions(&mut self.reader, &positions).await?);
-            fold.run(&mut self.index, rewinding, Some(&copies));
+            let copies = past.first_copies(&mut self.reader, &set, &rewinding).await?;
+            fold.run(&mut self.index.recent, rewinding, Some(&copies));
         }
         // A key that is set aside takes its delete with it, which can orphan the next key in turn.
         while let orphans @ [_, ..] = &fold.orphans()[..] {
@@ -84,34 +91,32 @@ impl Replica {
             let add = write_file(silver.lake(), silver.name(), &Partition::default(), &schema, settled.rows).await?;
             let slot = self.files.insert(File::new(add, settled.live.len() as u32))?;
             for ((key, stamp), row) in settled.live.into_iter().zip(0..) {
-                self.index.insert(key, Entry::new(stamp, Place::Stored(Address { slot, row })));
+                self.index.recent.insert(key, Entry::new(stamp, Place::Stored(Address { slot, row })));
             }
         }
         Ok(())
     }
 
-    /// Raises the floor, and deletes every key whose latest change lies below it.
-    async fn truncate(&mut self, set: &ChangeSet, past: &Past<'_>) -> Result<()> {
-        for (at, change) in (0..).zip(&set.changes).filter(|(_, change)| change.op == Op::Truncate) {
-            if let Some(floor) = self.floor.filter(|floor| change.stamp.rewinds(floor)) {
-                let earlier = past.at_positions(&mut self.reader, &[change.stamp.position].into()).await?;
-                if first_copies(set, [at], &earlier)
-                    .get(&at)
-                    .is_some_and(|first| change.stamp.is_redelivery(&floor, *first))
-                {
-                    continue;
-                }
-            }
-            if self.floor.is_none_or(|floor| change.stamp.beats(&floor)) {
-                self.floor = Some(change.stamp);
-                for (_, entry) in self.index.extract_if(|_, entry| !entry.stamp().beats(&change.stamp)) {
-                    if let Place::Stored(address) = entry.place() {
-                        self.files.delete(address);
-                    }
-                }
-            }
+    /// Takes in all truncates of the past, and deletes every key whose latest change lies below the floor.
+    ///
+    /// Returns false if the floor has fallen, which only a rebuild can follow: a resent truncate had
+    /// overtaken its original in another partition.
+    pub async fn set_floor(&mut self, past: &Past<'_>) -> Result<bool> {
+        let mut batches = Vec::new();
+        for file in past.files() {
+            batches.extend(past.with_op(&self.reader, file, Op::Truncate).await?);
         }
-        Ok(())
+        let floor = latest_truncate(&self.reader.read_all(batches)?);
+        let before = std::mem::replace(&mut self.floor, floor);
+        let Some(floor) = floor.filter(|_| floor != before) else { return Ok(floor == before) };
+        self.index.retain(|entry| {
+            let stays = entry.stamp().beats(&floor);
+            if let (false, Place::Stored(address)) = (stays, entry.place()) {
+                self.files.delete(address);
+            }
+            stays
+        })?;
+        Ok(before.is_none_or(|before| floor.beats(&before)))
     }
 
     async fn settle(
@@ -125,6 +130,7 @@ impl Replica {
         let change = |at: &u32| &fold.set.changes[*at as usize];
         let (mut live, deleted): (Vec<u32>, Vec<u32>) = heads.into_iter().partition(|at| change(at).op.writes_row());
         self.index
+            .recent
             .extend(deleted.iter().map(change).map(|change| (change.key, Entry::new(change.stamp, Place::Nowhere))));
         settled.rows.extend(assemble(fold, &mut live, schema, silver, &self.files).await?);
         settled.live.extend(live.iter().map(change).map(|change| (change.key, change.stamp)));
@@ -141,8 +147,11 @@ impl Replica {
         settled: &mut Settled,
     ) -> Result<()> {
         tracing::debug!("{}: folding {} keys again from bronze", silver.name(), keys.len());
+        // Stands for a key that turns out to have no change. Removing it would bare an older entry on disk.
+        let never = Stamp { seq: i64::MIN, emitted_us: i64::MIN, position: Position::NONE, lane: 0 };
+        let blank = Entry::new(self.floor.unwrap_or(never), Place::Nowhere);
         for key in keys {
-            if let Some(Place::Stored(address)) = self.index.remove(key).map(|entry| entry.place()) {
+            if let Some(Place::Stored(address)) = self.index.recent.insert(*key, blank).map(|entry| entry.place()) {
                 self.files.delete(address);
             }
         }
@@ -153,9 +162,7 @@ impl Replica {
         let (mut family, mut searched) = (keys.clone(), BTreeSet::new());
         loop {
             let set = past.of_keys(&mut self.reader, &family).await?;
-            let all = 0..set.changes.len() as u32;
-            let mut fold = Fold::new(&set, Reach::Whole, self.floor, KeySet::default());
-            fold.run(&mut Index::default(), all.clone(), Some(&first_copies(&set, all, &set)));
+            let fold = Fold::whole(&set, self.floor);
             let orphans: Vec<_> = fold.orphans().into_iter().filter(|(key, _)| keys.contains(key)).collect();
             let positions: BTreeSet<_> =
                 orphans.iter().map(|(_, position)| *position).filter(|it| searched.insert(*it)).collect();

@@ -21,7 +21,7 @@ impl Ingest {
         let Some((origin, _)) = state.holds().find(|(origin, _)| !self.stuck.contains(*origin)) else {
             return Ok(false);
         };
-        self.journal.publish().await?;
+        self.journal.latest(&rejects::table_name()).await?;
         let (files, is_last) = self.oldest_held(origin);
         let pieces = self.source.decode(&state, self.unseal(&files).await?, Some(origin)).await?;
         let before = &state.origins[origin];
@@ -36,7 +36,7 @@ impl Ingest {
             self.stuck.insert(origin.clone());
             return Ok(true);
         }
-        let mut entry = self.source.context.entry(Kind::Drain);
+        let mut entry = self.source.context.author.entry(Kind::Drain);
         let mut sorted = self.source.sort(&state, pieces, Holds::Reconsider, entry.at_us).await?;
         let after = sorted.origins.remove(origin).unwrap_or(Origin { hold: None, ..before.clone() });
         if let Some(reason) = &after.hold {
@@ -64,7 +64,7 @@ impl Ingest {
         let config = &self.source.context.config;
         let (mut records, mut bytes, held) = (0, 0, files.len());
         files.retain(|file| {
-            let fits = records < config.batch.max_records && bytes < crate::worker::batch_bytes(config) / 2;
+            let fits = records < config.batch.max_records && bytes < super::batch_bytes(config) / 2;
             (records, bytes) = (records + Stats::live_rows(file) as usize, bytes + file.size as usize);
             fits
         });

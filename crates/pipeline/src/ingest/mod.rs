@@ -2,9 +2,11 @@
 //! nothing of where they come from.
 
 mod admit;
+mod control;
 mod drain;
 mod payload;
 mod prepare;
+mod replay;
 mod screen;
 mod sort;
 mod source;
@@ -18,12 +20,14 @@ use sluicebox_change::TopicPartition;
 use sluicebox_kafka::Chunk;
 use sluicebox_lake::journal::{Entry, Journal, Kind, Range, State, TopicFacts, Verdict, offset_digest};
 
-pub use self::admit::declared;
-pub use self::source::{Context, cores};
+pub(crate) use self::admit::declared;
+pub(crate) use self::prepare::record_hashes;
+pub use self::source::Context;
+pub(crate) use self::source::{batch_bytes, cores};
 pub use self::write::Tally;
 
 use self::screen::{Screening, second_systems};
-use self::sort::{Holds, Sorted};
+use self::sort::Holds;
 use self::source::{Piece, Seqs, Source, in_parallel};
 use crate::Result;
 
@@ -40,6 +44,9 @@ pub struct Ingest {
     streaks: BTreeMap<Arc<str>, usize>,
     /// Held tables that today's config does not release.
     stuck: BTreeSet<Arc<str>>,
+    /// The state when replays and accepted gaps were last looked for, and the partitions that they have moved.
+    noticed: Arc<State>,
+    moved: BTreeSet<TopicPartition>,
 }
 
 impl Ingest {
@@ -50,6 +57,8 @@ impl Ingest {
         context.note_names(name, journal.state());
         Ok(Self {
             source: Source::new(context, name)?,
+            noticed: journal.state().clone(),
+            moved: BTreeSet::new(),
             journal,
             stopped: BTreeMap::new(),
             undecided: BTreeMap::new(),
@@ -78,61 +87,35 @@ impl Ingest {
         Ok(())
     }
 
-    pub fn stop(&mut self, topic: &Arc<str>, reason: String) {
-        if !self.stopped.contains_key(topic) {
-            tracing::error!("topic {topic} is stopped: {reason}");
-            self.undecided.retain(|partition, _| partition.topic != *topic);
-            self.stopped.insert(topic.clone(), reason);
-        }
-    }
-
-    /// Pins where a source starts, unless it has started.
-    pub async fn start_at(&mut self, offsets: impl IntoIterator<Item = (TopicPartition, i64)>) -> Result<()> {
-        let state = self.state().clone();
-        let ranges =
-            offsets.into_iter().map(|(partition, offset)| Range::empty(partition, 0, offset..offset)).collect();
-        let entry = Entry { ranges, ..self.source.context.entry(Kind::Start) };
-        self.commit(entry, Sorted::default(), &state).await.map(drop)
-    }
-
-    /// Journals the part of each chunk that is new. `topic_ids` were looked up after the chunks were read.
+    /// Journals the part of each chunk that is new, or that is being replayed. `topic_ids` were
+    /// looked up after the chunks were read.
     ///
-    /// Returns the partitions to read again from the journal's position.
+    /// Returns the partitions to read again from where the journal stands.
     pub async fn take(
         &mut self,
         chunks: Vec<Chunk>,
         topic_ids: &BTreeMap<String, String>,
     ) -> Result<BTreeSet<TopicPartition>> {
-        let mut chunks: Vec<_> =
-            chunks.into_iter().map(|it| (it.partition, it.from, it.to, Arc::new(it.records))).collect();
+        chunks.iter().for_each(|chunk| self.check_identity(&chunk.partition, topic_ids));
         let mut read_again = BTreeSet::new();
         loop {
             let state = self.state().clone();
-            let (mut pieces, mut next_seq) = (Vec::new(), state.next_seq);
-            for (partition, from, to, records) in &mut chunks {
-                self.check_identity(&partition.topic, topic_ids);
-                let first = from.or(records.iter().next().map(|record| record.offset)).unwrap_or(*to);
-                let position = state.position(partition).or(from.is_none().then_some(first));
-                match position {
-                    _ if self.stopped.contains_key(&partition.topic) => {}
-                    Some(position) if position >= *to && state.position(partition).is_some() => {}
-                    Some(position) if position >= first => {
-                        if position > first {
-                            Arc::make_mut(records).retain_offsets(position..*to);
-                            *from = Some(position);
-                        }
-                        let (life, seqs) = (state.life(&partition.topic), Seqs::From(next_seq));
-                        next_seq += records.len() as i64;
-                        pieces.push(Piece {
-                            partition: partition.clone(),
-                            life,
-                            offsets: position..*to,
-                            records: records.clone(),
-                            seqs,
-                        });
+            let (mut pieces, mut replays, mut next_seq) = (Vec::new(), BTreeMap::<_, Vec<_>>::new(), state.next_seq);
+            for chunk in chunks.iter().filter(|chunk| !self.stopped.contains_key(&chunk.partition.topic)) {
+                match cut(chunk, &state, next_seq) {
+                    Cut::Behind => {}
+                    Cut::Ahead => drop(read_again.insert(chunk.partition.clone())),
+                    Cut::Replay(piece) => replays.entry(&chunk.partition.topic).or_default().push(piece),
+                    Cut::New(piece) => {
+                        next_seq += piece.records.len() as i64;
+                        pieces.push(piece);
                     }
-                    _ => drop(read_again.insert(partition.clone())),
                 }
+            }
+            // Taken or not, the journal has moved, and the chunks are cut again.
+            if let Some((topic, pieces)) = replays.pop_first() {
+                self.replay(&state, topic, pieces).await.map(drop)?;
+                continue;
             }
             let decoded = self.source.decode(&state, pieces, None).await?;
             let pieces = self.screen(&state, decoded).await?;
@@ -144,14 +127,6 @@ impl Ingest {
         read_again
             .extend(self.undecided.extract_if(.., |partition, _| is_proven(partition)).map(|(partition, _)| partition));
         Ok(read_again)
-    }
-
-    /// A re-created topic starts its offsets again, so the journal's positions mean nothing in it.
-    pub fn check_identity(&mut self, topic: &Arc<str>, topic_ids: &BTreeMap<String, String>) {
-        let known = self.state().topics.get(topic).and_then(|topic| topic.facts.id.as_ref());
-        if known.zip(topic_ids.get(&**topic)).is_some_and(|(known, id)| known != id) {
-            self.stop(topic, crate::topics::gap("it was deleted and created again", topic));
-        }
     }
 
     /// Leaves out the topics that must stop, but keeps what comes before their unreadable records.
@@ -196,7 +171,7 @@ impl Ingest {
         next_seq: i64,
         topic_ids: &BTreeMap<String, String>,
     ) -> Result<Verdict> {
-        let mut entry = Entry { next_seq, ..self.source.context.entry(Kind::Batch) };
+        let mut entry = Entry { next_seq, ..self.source.context.author.entry(Kind::Batch) };
         let mut streaks = BTreeMap::new();
         for (piece, decoded) in &pieces {
             let topic = &piece.partition.topic;
@@ -240,4 +215,38 @@ impl Ingest {
         }
         Ok(verdict)
     }
+}
+
+/// What a chunk holds for the journal.
+enum Cut {
+    /// Nothing: the journal has all of it.
+    Behind,
+    /// Nothing yet: there are offsets between the journal and the chunk.
+    Ahead,
+    Replay(Piece),
+    New(Piece),
+}
+
+fn cut(chunk: &Chunk, state: &State, first_seq: i64) -> Cut {
+    let Chunk { partition, from, to, records } = chunk;
+    let first = from.or(records.iter().next().map(|record| record.offset)).unwrap_or(*to);
+    let start = match state.next_to_read(partition) {
+        Some(next) if next >= *to => return Cut::Behind,
+        Some(next) if next >= first => next,
+        None if from.is_none() => first,
+        _ => return Cut::Ahead,
+    };
+    let replay = state.replay(partition);
+    let (offsets, mut records) = (start..replay.map_or(*to, |replay| replay.end.min(*to)), records.clone());
+    if offsets != (first..*to) {
+        Arc::make_mut(&mut records).retain_offsets(offsets.clone());
+    }
+    let piece = Piece {
+        partition: partition.clone(),
+        life: state.life(&partition.topic),
+        offsets,
+        records,
+        seqs: Seqs::From(first_seq),
+    };
+    if replay.is_some() { Cut::Replay(piece) } else { Cut::New(piece) }
 }

@@ -50,21 +50,15 @@ impl Preparation<'_> {
             Err(hold) => return Ok(Err(hold)),
         };
 
-        let (mut columns, mut hashed) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
         for (name, values) in &changes.columns {
-            let mask = self.definition.columns.iter().find(|column| column.name == *name).map(|column| &column.mask);
-            let mask = mask.expect("admission defines every column");
-            let masked = self.context.keyring.mask(mask, name, values)?;
-            hashed.push((
-                name.as_str(),
-                if *mask == Mask::Encrypt { without_key_version(&masked)? } else { masked.clone() },
-            ));
-            columns.push((name.as_str(), masked));
+            columns.push((name.as_str(), self.context.keyring.mask(self.definition.mask_of(name), name, values)?));
         }
+        let hashes = record_hashes(self.definition, &columns, changes.events.len())?;
         let rejected: BTreeMap<_, _> =
             reasons.into_iter().map(|(row, reason)| (row, (reason, self.key_of(&columns, row)))).collect();
         columns.extend(self.audit_columns(changes));
-        columns.push((audit::RECORD_HASH, record_hashes(&hashed, changes.events.len())?));
+        columns.push((audit::RECORD_HASH, hashes));
 
         let mut rows = RecordBatch::try_from_iter(columns)?;
         if !rejected.is_empty() {
@@ -191,13 +185,19 @@ impl Preparation<'_> {
             (audit::SOURCE_SYSTEM, text(self.source)),
             (audit::BUSINESS_DATE, Arc::new(business_dates)),
             (audit::INGESTED_AT, times(TimestampMicrosecondArray::from_value(self.ingested_us, rows))),
-            (audit::RUN_ID, text(&self.context.run_id)),
+            (audit::RUN_ID, text(&self.context.author.run_id)),
         ]
     }
 }
 
-fn record_hashes(columns: &[(&str, ArrayRef)], rows: usize) -> Result<ArrayRef> {
-    let mut digest = RowDigest::new(columns.iter().map(|(name, values)| (*name, values.as_ref())));
+/// Over masked values, but not over the version of the key that encrypted them.
+pub fn record_hashes(definition: &Definition, masked: &[(&str, ArrayRef)], rows: usize) -> Result<ArrayRef> {
+    let stable = |(name, values): &(&str, ArrayRef)| match definition.mask_of(name) {
+        Mask::Encrypt => without_key_version(values),
+        _ => Ok(values.clone()),
+    };
+    let stable: Vec<_> = masked.iter().map(stable).collect::<Result<_, _>>()?;
+    let mut digest = RowDigest::new(masked.iter().zip(&stable).map(|((name, _), values)| (*name, values.as_ref())));
     let mut texts = Vec::with_capacity(32 * rows);
     (0..rows).for_each(|row| texts.extend_from_slice(&sluicebox_change::hex_128(digest.of(row, 0).to_be_bytes())));
     Ok(Arc::new(StringArray::try_new(OffsetBuffer::from_repeated_length(32, rows), texts.into(), None)?))

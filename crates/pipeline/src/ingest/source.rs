@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use sha2::{Digest, Sha256};
 use sluicebox_cdc::{Decoded, Decoder, TableSettings};
 use sluicebox_change::{Records, TopicPartition};
 use sluicebox_config::{self as config, Config};
 use sluicebox_kafka::Registry;
 use sluicebox_lake::Lake;
-use sluicebox_lake::journal::{Entry, Kind, State};
+use sluicebox_lake::journal::State;
 use sluicebox_outage::Patience;
 use sluicebox_privacy::Keyring;
 
 use super::admit::declared;
 use crate::Result;
+use crate::author::Author;
 
 const SCHEMAS_AT_ONCE: usize = 32;
 
@@ -26,27 +26,14 @@ pub struct Context {
     pub lake: Lake,
     pub keyring: Keyring,
     pub patience: Patience,
-    pub run_id: String,
-    config_hash: String,
+    pub author: Author,
     /// The tables of each source in the lake.
     names: Mutex<BTreeMap<String, Vec<String>>>,
 }
 
 impl Context {
     pub fn new(config: Config, lake: Lake, keyring: Keyring, patience: Patience) -> Arc<Self> {
-        let config_hash = hex::encode(&Sha256::digest(serde_json::to_vec(&config).unwrap_or_default())[..8]);
-        let run_id = uuid::Uuid::now_v7().to_string();
-        Arc::new(Self { config, lake, keyring, patience, run_id, config_hash, names: Mutex::default() })
-    }
-
-    pub fn entry(&self, kind: Kind) -> Entry {
-        Entry {
-            kind,
-            at_us: self.lake.now_us(),
-            run_id: self.run_id.clone(),
-            config_hash: self.config_hash.clone(),
-            ..Entry::default()
-        }
+        Arc::new(Self { author: Author::new(&config, &lake), config, lake, keyring, patience, names: Mutex::default() })
     }
 
     pub fn note_names(&self, source: &str, state: &State) {
@@ -154,6 +141,11 @@ pub async fn in_parallel<T: Send + 'static, R: Send + 'static>(
         async move { tokio::task::spawn_blocking(move || work(item)).await? }
     };
     stream::iter(items).map(start).buffered(cores()).try_collect().await
+}
+
+/// Several batches are in flight at once, each as raw records and as columns.
+pub fn batch_bytes(config: &Config) -> usize {
+    (config.memory.0 / 16).min(256 << 20)
 }
 
 pub fn cores() -> usize {

@@ -34,7 +34,7 @@ impl Ingest {
             writes.push(write_bronze(lake, definition, at_us, batches).map_ok(|file| (table, file)).boxed());
         }
         for (shelf, records) in &sorted.rejects {
-            let write = rejects::write(lake, shelf, records, at_us, &context.run_id);
+            let write = rejects::write(lake, shelf, records, at_us, &context.author.run_id);
             writes.push(write.map_ok(|file| (rejects::table_name(), file)).boxed());
         }
         let files = stream::iter(writes).buffered(FILES_AT_ONCE).try_collect::<Vec<_>>();

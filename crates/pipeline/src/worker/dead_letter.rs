@@ -5,8 +5,8 @@ use sluicebox_kafka::{Cluster, Outgoing, Producer};
 use sluicebox_lake::Lake;
 use sluicebox_lake::LakeError;
 use sluicebox_lake::delta::{Add, Draft, Outcome, Table};
+use sluicebox_lake::journal::Replacement;
 use sluicebox_lake::rejects::{self, Reject, Shelf, Status};
-use sluicebox_outage::Patience;
 
 use crate::Result;
 
@@ -17,8 +17,6 @@ pub struct DeadLetters {
     lake: Lake,
     topic: String,
     cluster: Cluster,
-    kafka: sluicebox_config::Kafka,
-    patience: Patience,
     /// Made when there is first something to send.
     producer: Option<Producer>,
     table: Option<Table>,
@@ -27,18 +25,9 @@ pub struct DeadLetters {
 }
 
 impl DeadLetters {
-    pub fn new(config: &Config, lake: &Lake, cluster: &Cluster, patience: Patience) -> Option<Self> {
-        let (topic, kafka) = (config.dead_letter.as_ref()?.topic.clone(), config.kafka.clone());
-        Some(Self {
-            lake: lake.clone(),
-            topic,
-            cluster: cluster.clone(),
-            kafka,
-            patience,
-            producer: None,
-            table: None,
-            next_version: 0,
-        })
+    pub fn new(config: &Config, lake: &Lake, cluster: &Cluster) -> Option<Self> {
+        let topic = config.dead_letter.as_ref()?.topic.clone();
+        Some(Self { lake: lake.clone(), topic, cluster: cluster.clone(), producer: None, table: None, next_version: 0 })
     }
 
     pub async fn catch_up(&mut self) -> Result<()> {
@@ -52,7 +41,8 @@ impl DeadLetters {
         let mut sent = false;
         for version in unseen.clone() {
             let commit = table.read_commit(version).await?.filter(|commit| commit.is_ours()).unwrap_or_default();
-            for file in commit.adds.iter().filter(|file| file.data_change && Shelf::of(file).status == Status::Rejected)
+            for file in
+                Replacement::fresh_files(&commit)?.iter().filter(|file| Shelf::of(file).status == Status::Rejected)
             {
                 sent |= self.send(file).await?;
             }
@@ -81,7 +71,7 @@ impl DeadLetters {
             Some(producer) => producer,
             None => {
                 self.cluster.ensure_topic(&self.topic).await?;
-                self.producer.insert(Producer::new(&self.kafka, self.patience)?)
+                self.producer.insert(Producer::new(&self.cluster)?)
             }
         };
         let origin = Shelf::of(file).origin;

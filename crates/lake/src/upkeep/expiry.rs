@@ -1,0 +1,139 @@
+//! Retention: old rows leave bronze and rejects through the journal, so that the audit still adds up.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{Int32Type, Int64Type, Schema, TimestampMicrosecondType};
+use futures::TryStreamExt;
+use roaring::RoaringBitmap;
+use sluicebox_change::{TopicPartition, audit};
+
+use super::vacuum::MARKS_FOLDER;
+use crate::delta::{Add, Rows, Table, read_file, read_vector};
+use crate::journal::{Entry, FileChange, Journal, Kind, Range, State, Verdict, offset_digest};
+use crate::rejects::{self, Shelf, Status};
+use crate::{Layer, Result, silver};
+
+/// One entry rewrites no more than this, so that it is not overtaken for ever or too old to commit.
+const FILES_AN_ENTRY: usize = 64;
+
+/// Removes the changes ingested before `cutoff_us` that silver would not need if it were rebuilt.
+///
+/// Does nothing within `pause` of the last time, in whichever worker that was.
+pub async fn expire_bronze(
+    journal: &mut Journal,
+    table: &str,
+    cutoff_us: i64,
+    pause: Duration,
+    entry: impl Fn() -> Entry,
+) -> Result<()> {
+    let Some((table, state)) = latest(journal, &Layer::Bronze.table(table)).await? else { return Ok(()) };
+    let (lake, mark) = (table.lake(), format!("{MARKS_FOLDER}/expired-before"));
+    let done_to: Option<i64> = lake.get(table.name(), &mark).await?.and_then(|text| serde_json::from_slice(&text).ok());
+    if done_to.is_some_and(|done_to| u128::from(cutoff_us.abs_diff(done_to)) < pause.as_micros()) {
+        return Ok(());
+    }
+    let old = old_rows(&table, table.files(), cutoff_us).await?;
+    if !old.is_empty() && expire(journal, &table, state, silver::spare_rows(&table, old).await?, entry).await? {
+        lake.put(table.name(), &mark, cutoff_us.to_string()).await?;
+    }
+    Ok(())
+}
+
+/// Removes a table's rejected records, or those of no table. Held records never expire.
+pub async fn expire_rejects(
+    journal: &mut Journal,
+    origin: Option<Arc<str>>,
+    cutoff_us: i64,
+    entry: impl Fn() -> Entry,
+) -> Result<()> {
+    let Some((table, state)) = latest(journal, &rejects::table_name()).await? else { return Ok(()) };
+    let shelf = Shelf { source: journal.source().to_owned(), status: Status::Rejected, origin };
+    let old = old_rows(&table, table.files().filter(|file| Shelf::of(file) == shelf), cutoff_us).await?;
+    expire(journal, &table, state, old, entry).await.map(drop)
+}
+
+async fn latest(journal: &mut Journal, name: &crate::TableName) -> Result<Option<(Table, Arc<State>)>> {
+    journal.refresh().await?;
+    let state = journal.state().clone();
+    Ok(journal.latest(name).await?.map(|table| (table.clone(), state)))
+}
+
+/// By file.
+async fn old_rows<'a>(
+    table: &Table,
+    files: impl Iterator<Item = &'a Add>,
+    cutoff_us: i64,
+) -> Result<BTreeMap<String, RoaringBitmap>> {
+    let (schema, mut old) = (Arc::new(Schema::new(vec![audit::field(audit::INGESTED_AT)])), BTreeMap::new());
+    let cutoff_date = chrono::DateTime::from_timestamp_micros(cutoff_us).unwrap_or_default().date_naive().to_string();
+    let is_young = |file: &Add| {
+        file.partition_values.get(audit::INGEST_DATE).is_some_and(|date| date.as_ref() > Some(&cutoff_date))
+    };
+    for file in files.filter(|file| !is_young(file)).collect::<Vec<_>>() {
+        let batches: Vec<_> =
+            read_file(table.lake(), table.name(), file, &schema, Rows::All).await?.try_collect().await?;
+        let times =
+            batches.iter().flat_map(|batch| batch.column(0).as_primitive::<TimestampMicrosecondType>().values());
+        let rows: RoaringBitmap = (0..).zip(times).filter(|(_, time)| **time < cutoff_us).map(|(row, _)| row).collect();
+        let rows = rows - read_vector(table.lake(), table.name(), file).await?;
+        old.extend((!rows.is_empty()).then(|| (file.path.clone(), rows)));
+    }
+    Ok(old)
+}
+
+/// Returns false if a replay or a compaction came between, so that `rows` may no longer be right.
+async fn expire(
+    journal: &mut Journal,
+    table: &Table,
+    mut state: Arc<State>,
+    rows: BTreeMap<String, RoaringBitmap>,
+    entry: impl Fn() -> Entry,
+) -> Result<bool> {
+    for files in Vec::from_iter(rows).chunks(FILES_AN_ENTRY) {
+        let mut entry = Entry { kind: Kind::Expire, ..entry() };
+        let mut change = FileChange::default();
+        for (file, rows) in files.iter().filter_map(|(path, rows)| Some((table.file(path)?, rows))) {
+            count(table, file, rows, &mut entry.ranges).await?;
+            change.drop_rows(table, file, rows).await?;
+        }
+        // Silver has no use for these rows, so it is not told of them.
+        change.dropped.clear();
+        entry.tables.insert(table.name().clone(), change);
+        if journal.record(entry, &state).await? == Verdict::Stale {
+            return Ok(false);
+        }
+        state = journal.state().clone();
+    }
+    Ok(true)
+}
+
+/// Adds the rows to the ranges, of which there is one for each lane.
+async fn count(table: &Table, file: &Add, rows: &RoaringBitmap, ranges: &mut Vec<Range>) -> Result<()> {
+    let schema = Arc::new(Schema::new(
+        [audit::TOPIC, audit::PARTITION, audit::TOPIC_LIFE, audit::OFFSET].map(audit::field).to_vec(),
+    ));
+    let mut batches = read_file(table.lake(), table.name(), file, &schema, Rows::Only(rows)).await?;
+    while let Some(batch) = batches.try_next().await? {
+        for rows in arrow::compute::partition(&batch.columns()[..3])?.ranges() {
+            let int = |column: usize| batch.column(column).as_primitive::<Int32Type>().value(rows.start);
+            let partition = TopicPartition {
+                topic: batch.column(0).as_string::<i32>().value(rows.start).into(),
+                partition: int(1),
+            };
+            let offsets = &batch.column(3).as_primitive::<Int64Type>().values()[rows.clone()];
+            let known = ranges.iter().position(|range| range.partition == partition && range.life == int(2));
+            let at = known.unwrap_or(ranges.len());
+            ranges.extend(known.is_none().then(|| Range::empty(partition, int(2), offsets[0]..offsets[0])));
+            for offset in offsets {
+                let range = &mut ranges[at];
+                (range.from, range.to) = (range.from.min(*offset), range.to.max(offset + 1));
+                range.digest = range.digest.wrapping_add(offset_digest(*offset));
+                *if table.name().layer == Layer::Bronze { &mut range.rows } else { &mut range.rejects } += 1;
+            }
+        }
+    }
+    Ok(())
+}

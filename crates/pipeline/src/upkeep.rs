@@ -1,0 +1,75 @@
+//! When compaction, expiry and vacuum run for one source.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sluicebox_config::Interval;
+use sluicebox_lake::journal::{Journal, Kind};
+use sluicebox_lake::{Layer, upkeep};
+
+use crate::Result;
+use crate::ingest::Context;
+
+/// Works through a journal handle of its own, as another worker would, so that it never holds up a batch.
+pub struct Upkeep {
+    context: Arc<Context>,
+    journal: Journal,
+}
+
+impl Upkeep {
+    pub async fn open(context: &Arc<Context>, source: &str) -> Result<Self> {
+        Ok(Self { context: context.clone(), journal: Journal::open(&context.lake, source).await? })
+    }
+
+    pub async fn run_all(&mut self) -> Result<()> {
+        self.expire().await?;
+        self.compact().await?;
+        self.vacuum().await
+    }
+
+    /// Merges the small files of bronze, rejects and the journal.
+    pub async fn compact(&mut self) -> Result<()> {
+        self.journal.refresh().await?;
+        self.journal.publish().await?;
+        for table in self.journal.state().clone().touched_at.keys() {
+            while upkeep::compact(&mut self.journal, table, self.context.author.entry(Kind::Compact)).await? {}
+        }
+        while upkeep::compact_journal(&mut self.journal).await? {}
+        Ok(())
+    }
+
+    pub async fn expire(&mut self) -> Result<()> {
+        self.journal.refresh().await?;
+        let (Context { config, lake, author, .. }, state) = (&*self.context, self.journal.state().clone());
+        let entry = || author.entry(Kind::Expire);
+        let cutoff =
+            |Interval(kept): Interval| lake.now_us().saturating_sub(kept.as_micros().try_into().unwrap_or(i64::MAX));
+        for (origin, definition) in state.definitions().map(Some).chain([None]).map(Option::unzip) {
+            let own = definition
+                .and_then(|it| config.tables.get(&it.name))
+                .map(|table| table.retention.clone())
+                .unwrap_or_default();
+            if let Some((definition, kept)) = definition.zip(own.bronze.or(config.retention.bronze)) {
+                // Each expiry reads the keys of all of bronze.
+                let pause = (kept.0 / 8).min(Duration::from_secs(24 * 3600));
+                upkeep::expire_bronze(&mut self.journal, &definition.name, cutoff(kept), pause, entry).await?;
+            }
+            if let Some(kept) = own.rejects.or(config.retention.rejects) {
+                upkeep::expire_rejects(&mut self.journal, origin.cloned(), cutoff(kept), entry).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The first source also sees to gold.
+    pub async fn vacuum(&mut self) -> Result<()> {
+        upkeep::vacuum_source(&mut self.journal).await?;
+        let config = &self.context.config;
+        let silver = self.journal.state().definitions().map(|(_, definition)| Layer::Silver.table(&definition.name));
+        let gold = config.gold.keys().filter(|_| config.sources.get_index_of(self.journal.source()) == Some(0));
+        for table in silver.chain(gold.map(|name| Layer::Gold.table(name))).collect::<Vec<_>>() {
+            upkeep::vacuum_derived(&self.context.lake, &table).await?;
+        }
+        Ok(())
+    }
+}

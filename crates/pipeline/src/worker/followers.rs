@@ -1,0 +1,259 @@
+//! The tasks that carry bronze on to silver and gold and rejects to the dead-letter topic, and keep the lake tidy.
+//!
+//! Each sleeps until it is woken, and ends when its sender is dropped. Which worker wakes which
+//! task only saves work: a commit from a second worker is safe.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use sluicebox_lake::silver::{self, Pace, Progress};
+use sluicebox_lake::{LakeError, Layer, TableName};
+use sluicebox_sql::{Model, SqlError};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
+
+use super::dead_letter::DeadLetters;
+use crate::ingest::{Context, cores};
+use crate::upkeep::Upkeep;
+use crate::{Error, Result};
+
+/// Compaction is looked into after this many journal entries.
+const ENTRIES_A_COMPACTION: u64 = 8;
+const VACUUM_INTERVAL: Duration = Duration::from_secs(3600);
+/// How long a silver table that needs an operator rests before it is tried again.
+const TROUBLE_PAUSE: Duration = Duration::from_secs(60);
+
+struct Shared {
+    context: Arc<Context>,
+    /// Bounds the memory of silver's steps, however many tables there are.
+    turns: Semaphore,
+    pace: watch::Sender<Pace>,
+    /// Tables that cannot go on, each with the cause and the remedy.
+    troubles: Mutex<BTreeMap<TableName, String>>,
+}
+
+impl Shared {
+    fn note(&self, table: &TableName, trouble: Option<String>) {
+        let mut troubles = self.troubles.lock();
+        let before = troubles.remove(table);
+        if let Some(trouble) = trouble {
+            if before.as_ref() != Some(&trouble) {
+                tracing::error!("{trouble}");
+            }
+            troubles.insert(table.clone(), trouble);
+        }
+    }
+}
+
+pub struct Followers {
+    shared: Arc<Shared>,
+    silver_tasks: JoinSet<Result<()>>,
+    other_tasks: JoinSet<Result<()>>,
+    upkeep_tasks: JoinSet<()>,
+    /// Each carries a journal version that its task is to reach.
+    silver: BTreeMap<String, watch::Sender<u64>>,
+    upkeep: BTreeMap<String, watch::Sender<u64>>,
+    dead_letters: watch::Sender<u64>,
+    gold: watch::Sender<()>,
+}
+
+fn wake(task: &watch::Sender<u64>, version: u64) {
+    task.send_if_modified(|known| std::mem::replace(known, version) != version);
+}
+
+/// Keeps exactly the wanted tasks, and wakes those that have a version.
+fn keep(
+    tasks: &mut BTreeMap<String, watch::Sender<u64>>,
+    wanted: BTreeMap<String, Option<u64>>,
+    mut start: impl FnMut(&str, watch::Receiver<u64>),
+) {
+    tasks.retain(|name, _| wanted.contains_key(name));
+    for (name, version) in wanted {
+        let task = tasks.entry(name).or_insert_with_key(|name| {
+            let (task, woken) = watch::channel(u64::MAX);
+            start(name, woken);
+            task
+        });
+        version.inspect(|version| wake(task, *version));
+    }
+}
+
+/// Rests, but not past the end of the worker.
+async fn rest<T>(duration: Duration, woken: &watch::Receiver<T>) {
+    tokio::time::timeout(duration, async { woken.clone().wait_for(|_| false).await.map(drop) }).await.ok();
+}
+
+impl Followers {
+    pub fn start(context: &Arc<Context>, models: Vec<Model>, mut dead_letters: Option<DeadLetters>) -> Self {
+        let turns = Semaphore::new(cores().min(4));
+        let mut followers = Self {
+            shared: Arc::new(Shared {
+                context: context.clone(),
+                turns,
+                pace: watch::Sender::default(),
+                troubles: Mutex::default(),
+            }),
+            silver_tasks: JoinSet::new(),
+            other_tasks: JoinSet::new(),
+            upkeep_tasks: JoinSet::new(),
+            silver: BTreeMap::new(),
+            upkeep: BTreeMap::new(),
+            dead_letters: watch::Sender::default(),
+            gold: watch::Sender::default(),
+        };
+        followers.other_tasks.spawn(follow_gold(followers.shared.clone(), models, followers.gold.subscribe()));
+        let mut woken = followers.dead_letters.subscribe();
+        followers.other_tasks.spawn(async move {
+            while let (Ok(()), Some(dead_letters)) = (woken.changed().await, &mut dead_letters) {
+                dead_letters.catch_up().await?;
+            }
+            Ok(())
+        });
+        followers
+    }
+
+    /// Follows exactly these silver tables. One without a version is left to wait.
+    pub fn follow_silver(&mut self, tables: BTreeMap<String, Option<u64>>) {
+        keep(&mut self.silver, tables, |name, woken| {
+            self.silver_tasks.spawn(follow_silver(
+                self.shared.clone(),
+                Layer::Silver.table(name),
+                woken,
+                self.gold.clone(),
+            ));
+        });
+    }
+
+    /// Sees to the upkeep of exactly these sources, whose journals are at these versions.
+    pub fn keep_up(&mut self, sources: impl Iterator<Item = (String, u64)>) {
+        let rounds = sources.map(|(source, version)| (source, Some(version / ENTRIES_A_COMPACTION)));
+        keep(&mut self.upkeep, rounds.collect(), |source, woken| {
+            self.upkeep_tasks.spawn(keep_up(self.shared.context.clone(), source.to_owned(), woken));
+        });
+    }
+
+    /// `version` changes whenever a journal has added to rejects.
+    pub fn follow_rejects(&self, version: u64) {
+        wake(&self.dead_letters, version);
+    }
+
+    /// Has gold look at every model, as when other workers follow some of silver.
+    pub fn refresh_gold(&self) {
+        self.gold.send_replace(());
+    }
+
+    pub fn set_pace(&self, pace: Pace) {
+        self.shared.pace.send_if_modified(|known| std::mem::replace(known, pace) != pace);
+    }
+
+    /// Returns only if a task has failed.
+    pub async fn failure(&mut self) -> Error {
+        loop {
+            let ended = tokio::select! {
+                Some(ended) = self.silver_tasks.join_next() => ended,
+                Some(ended) = self.other_tasks.join_next() => ended,
+                Some(ended) = self.upkeep_tasks.join_next() => ended.map(Ok),
+                else => std::future::pending().await,
+            };
+            if let Err(error) = ended.unwrap_or_else(|panic| Err(panic.into())) {
+                return error;
+            }
+        }
+    }
+
+    /// Lets every follower do what it was woken for, and returns the troubles. Upkeep is cut short, which loses nothing.
+    pub async fn finish(mut self) -> Result<Vec<String>> {
+        self.upkeep_tasks.shutdown().await;
+        self.silver.clear();
+        while let Some(ended) = self.silver_tasks.join_next().await {
+            ended??;
+        }
+        drop((self.gold, self.dead_letters));
+        while let Some(ended) = self.other_tasks.join_next().await {
+            ended??;
+        }
+        Ok(self.shared.troubles.lock().values().cloned().collect())
+    }
+}
+
+async fn follow_silver(
+    shared: Arc<Shared>,
+    table: TableName,
+    mut woken: watch::Receiver<u64>,
+    gold: watch::Sender<()>,
+) -> Result<()> {
+    let mut follower =
+        silver::Follower::new(&shared.context.lake, &table.name, shared.context.config.write_mode(&table.name));
+    let (mut paces, mut pace) = (shared.pace.subscribe(), Pace::Easy);
+    loop {
+        // Compaction that was put off is made up for once the hurry is over.
+        let eased = async { paces.wait_for(|now| pace == Pace::Hurried && *now == Pace::Easy).await.is_ok() };
+        if !tokio::select! { biased; true = eased => true, outcome = woken.changed() => outcome.is_ok() } {
+            return Ok(());
+        }
+        let trouble = loop {
+            let _turn = shared.turns.acquire().await;
+            pace = *paces.borrow();
+            match follower.step(pace).await {
+                Ok(Progress::Moved) => gold.send_replace(()),
+                Ok(Progress::Current) => break None,
+                Err(error @ (LakeError::Foreign { .. } | LakeError::Limit(_) | LakeError::Missing(_))) => {
+                    break Some(format!("{table} cannot go on: {error}"));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        };
+        shared.note(&table, trouble.clone());
+        if trouble.is_some() {
+            rest(TROUBLE_PAUSE, &woken).await;
+        }
+    }
+}
+
+/// A model that fails keeps its last good rows, and stops nothing else.
+async fn follow_gold(shared: Arc<Shared>, models: Vec<Model>, mut woken: watch::Receiver<()>) -> Result<()> {
+    let Context { config, lake, .. } = &*shared.context;
+    while woken.changed().await.is_ok() {
+        let started = tokio::time::Instant::now();
+        for model in &models {
+            let trouble = match model.refresh(lake).await {
+                Ok(()) => None,
+                Err(SqlError::Lake(error @ LakeError::Store(_))) => return Err(error.into()),
+                // Debezium makes a table's topic only with its first row.
+                Err(SqlError::NoTable { table, .. })
+                    if table.layer == Layer::Gold || config.tables.contains_key(&*table.name) =>
+                {
+                    None
+                }
+                // A table that is discovered may be about to appear.
+                Err(SqlError::NoTable { .. }) if woken.has_changed().is_ok() => continue,
+                Err(error) => Some(config.error(&format!("{}.sql", model.table), error).to_string()),
+            };
+            shared.note(&model.table, trouble);
+        }
+        rest(config.batch.interval.0.saturating_sub(started.elapsed()), &woken).await;
+    }
+    Ok(())
+}
+
+/// Nothing depends on upkeep, so a failure is logged and the work is tried again later.
+async fn keep_up(context: Arc<Context>, source: String, mut woken: watch::Receiver<u64>) {
+    let mut vacuums = tokio::time::interval_at(tokio::time::Instant::now() + VACUUM_INTERVAL / 60, VACUUM_INTERVAL);
+    let mut upkeep = None;
+    loop {
+        let is_vacuum_due = tokio::select! {
+            outcome = woken.changed() => if outcome.is_ok() { false } else { return },
+            _ = vacuums.tick() => true,
+        };
+        let round = async {
+            let mut own = match upkeep.take() {
+                Some(own) => own,
+                None => Upkeep::open(&context, &source).await?,
+            };
+            if is_vacuum_due { own.run_all().await } else { own.compact().await }.map(|()| own)
+        };
+        upkeep = round.await.inspect_err(|error| tracing::warn!("the upkeep of source {source} failed: {error}")).ok();
+    }
+}

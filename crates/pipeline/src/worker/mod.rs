@@ -1,0 +1,266 @@
+//! The loop of one worker: batches in, followers woken, the group told.
+
+mod dead_letter;
+mod followers;
+mod goal;
+mod steering;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use sluicebox_change::TopicPartition;
+use sluicebox_config::Config;
+use sluicebox_kafka::{Batch, Cluster, Limits, Moment, Reader};
+use sluicebox_lake::Lake;
+use sluicebox_lake::journal::Journal;
+use sluicebox_lake::silver::Pace;
+use sluicebox_outage::{GaveUp, Patience};
+use sluicebox_privacy::MasterKey;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+pub use self::goal::Progress;
+
+use self::dead_letter::DeadLetters;
+use self::followers::Followers;
+use self::goal::Goal;
+use crate::ingest::{Context, Ingest, batch_bytes};
+use crate::keys::open_keyring;
+use crate::topics::Topics;
+use crate::upkeep::Upkeep;
+use crate::{Result, Summary, validate_offline};
+
+/// How often Kafka is asked for new topics.
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A catch-up looks this often whether other workers have finished it.
+const CATCH_UP_TICK: Duration = Duration::from_millis(250);
+
+pub struct RunOptions {
+    pub until_caught_up: bool,
+    pub patience: Patience,
+    /// Once cancelled, the worker commits what it has read, and ends.
+    pub shutdown: CancellationToken,
+    pub progress: watch::Sender<Progress>,
+}
+
+pub async fn run(config: Config, options: RunOptions) -> Result<Summary> {
+    match options.shutdown.clone().run_until_cancelled(Worker::start(config, options)).await {
+        Some(worker) => worker?.work().await,
+        None => Ok(Summary::default()),
+    }
+}
+
+struct Worker {
+    context: Arc<Context>,
+    shutdown: CancellationToken,
+    cluster: Cluster,
+    reader: Reader,
+    sources: Vec<Ingest>,
+    topics: Topics,
+    followers: Followers,
+    goal: Option<Goal>,
+    /// Partitions count as ours once their offsets have been checked.
+    assigned: BTreeSet<TopicPartition>,
+    /// Partitions to read again from where their journal stands.
+    seeks: BTreeSet<TopicPartition>,
+    discovered_at: Instant,
+    batched_at: Instant,
+}
+
+impl Worker {
+    async fn start(config: Config, options: RunOptions) -> Result<Self> {
+        let (models, patience) = (validate_offline(&config)?, options.patience);
+        let (cluster, lake) = (Cluster::new(&config, patience).await?, Lake::open(&config, patience)?);
+        let keyring = open_keyring(&lake, &MasterKey::open(&config, patience).await?).await?;
+        let context = Context::new(config, lake, keyring, patience);
+        let (config, lake) = (&context.config, &context.lake);
+
+        for retired in Journal::sources(lake).await?.iter().filter(|source| !config.sources.contains_key(*source)) {
+            context.note_names(retired, Journal::open(lake, retired).await?.state());
+        }
+        let mut sources = Vec::new();
+        for name in config.sources.keys() {
+            sources.push(Ingest::open(&context, name).await?);
+        }
+        let topics = Topics::select(config, cluster.topics().await?)?;
+        let mut missing = topics.missing(config);
+        if options.until_caught_up && topics.first().is_none() {
+            return Err(missing.swap_remove(0).into());
+        }
+        missing.iter().for_each(|missing| tracing::warn!("{missing}"));
+
+        let (partitions, mut goal) = (Vec::from_iter(topics.partitions()), None);
+        if options.until_caught_up {
+            let (firsts, ends) = tokio::try_join!(
+                cluster.offsets(&partitions, Moment::Earliest),
+                cluster.offsets(&partitions, Moment::Latest)
+            )?;
+            goal = Some(Goal { firsts, ends, progress: options.progress, progressed_at: Instant::now() });
+        }
+        let limits = Limits {
+            interval: config.batch.interval.0,
+            records: config.batch.max_records,
+            bytes: batch_bytes(config),
+            goal: goal.as_ref().map(|goal| goal.ends.clone()),
+        };
+        let mut worker = Self {
+            reader: Reader::start(&cluster, limits)?,
+            followers: Followers::start(&context, models, DeadLetters::new(config, lake, &cluster)),
+            shutdown: options.shutdown,
+            context,
+            cluster,
+            sources,
+            topics,
+            goal,
+            assigned: BTreeSet::new(),
+            seeks: BTreeSet::new(),
+            discovered_at: Instant::now(),
+            batched_at: Instant::now(),
+        };
+        worker.pin_starts().await?;
+        worker.check_offsets(&partitions).await?;
+        worker.steer_reader();
+        worker.reader.subscribe(worker.topics.names());
+        Ok(worker)
+    }
+
+    async fn work(mut self) -> Result<Summary> {
+        tracing::info!("reading {} topics into {}", self.topics.names().len(), self.context.config.lake.url);
+        let interval = self.context.config.batch.interval.0;
+        let mut ticks = tokio::time::interval(if self.goal.is_some() { interval.min(CATCH_UP_TICK) } else { interval });
+        let (mut assigned, mut has_joined) = (self.reader.assigned(), false);
+        loop {
+            self.drain_holds().await?;
+            self.steer_reader();
+            self.steer_followers(false);
+            if self.shutdown.is_cancelled() || (self.is_caught_up()? && has_joined) {
+                return self.finish().await;
+            }
+            tokio::select! {
+                biased;
+                error = self.followers.failure() => return Err(error),
+                () = self.shutdown.cancelled() => {}
+                Ok(()) = assigned.changed() => {
+                    let now = assigned.borrow_and_update().clone();
+                    self.check_offsets(&Vec::from_iter(now.difference(&self.assigned).cloned())).await?;
+                    (self.assigned, has_joined) = (now, true);
+                    if self.leads_the_group() {
+                        self.followers.refresh_gold();
+                    }
+                }
+                _ = ticks.tick() => {
+                    self.tick().await?;
+                    // A slow store must not let ticks crowd out the batches.
+                    ticks.reset();
+                }
+                Some(batch) = self.reader.next() => self.take(batch?).await?,
+            }
+        }
+    }
+
+    async fn finish(mut self) -> Result<Summary> {
+        let is_complete = !self.shutdown.is_cancelled();
+        if is_complete {
+            self.followers.set_pace(Pace::Easy);
+            self.followers.refresh_gold();
+        } else {
+            tracing::info!("stopping: committing what has been read");
+            self.reader.drain();
+            while let Some(batch) = self.reader.next().await {
+                self.take(batch?).await?;
+            }
+            self.steer_reader();
+        }
+        self.steer_followers(is_complete);
+        let (troubles, ()) = tokio::join!(self.followers.finish(), self.reader.close());
+        let mut summary = Summary::gather(&self.context, &self.sources, troubles?).await?;
+        if !is_complete && self.goal.is_some() {
+            summary.troubles.push("it was told to stop before it had caught up. Run it again".into());
+        }
+        // A worker that is started by a scheduler never lives to see the hourly round.
+        for source in self.sources.iter().filter(|_| is_complete) {
+            let round = async { Upkeep::open(&self.context, source.name()).await?.run_all().await };
+            if let Some(Err(error)) = self.shutdown.run_until_cancelled(round).await {
+                tracing::warn!("the upkeep of source {} failed: {error}", source.name());
+            }
+        }
+        self.context.lake.settle().await;
+        Ok(summary)
+    }
+
+    async fn take(&mut self, batch: Batch) -> Result<()> {
+        self.followers.set_pace(if batch.is_full { Pace::Hurried } else { Pace::Easy });
+        let topics: BTreeSet<_> = batch.chunks.iter().map(|chunk| chunk.partition.topic.to_string()).collect();
+        let ids = self.cluster.topic_ids(topics.into_iter().collect()).await?;
+        let mut by_source = BTreeMap::<_, Vec<_>>::new();
+        for chunk in batch.chunks {
+            by_source.entry(self.topics.source_of(&chunk.partition.topic)).or_default().push(chunk);
+        }
+        for (source, chunks) in by_source.into_iter().filter_map(|(source, chunks)| Some((source?, chunks))) {
+            self.seeks.extend(self.sources[source].take(chunks, &ids).await?);
+        }
+        if !batch.missing.is_empty() {
+            self.check_offsets(&batch.missing).await?;
+            self.seeks.extend(batch.missing);
+        }
+        self.batched_at = Instant::now();
+        Ok(())
+    }
+
+    async fn tick(&mut self) -> Result<()> {
+        for source in &mut self.sources {
+            source.refresh().await?;
+        }
+        if self.batched_at.elapsed() >= self.context.config.batch.interval.0 {
+            self.followers.set_pace(Pace::Easy);
+        }
+        // Silver that other workers follow moves without our hearing of it.
+        if self.leads_the_group() && self.assigned.len() < self.topics.partitions().count() {
+            self.followers.refresh_gold();
+        }
+        if self.goal.is_none() && self.discovered_at.elapsed() >= DISCOVERY_INTERVAL {
+            let Some(existing) = self.shutdown.run_until_cancelled(self.cluster.topics()).await else { return Ok(()) };
+            // A broker that has just started may not know every topic yet, so none is ever let go.
+            if self.topics.include(Topics::select(&self.context.config, existing?)?) {
+                tracing::info!("now reading {} topics", self.topics.names().len());
+                self.reader.subscribe(self.topics.names());
+            }
+            self.discovered_at = Instant::now();
+        }
+        Ok(())
+    }
+
+    async fn drain_holds(&mut self) -> Result<()> {
+        for index in 0..self.sources.len() {
+            while !self.shutdown.is_cancelled() && self.sources[index].drain().await? {
+                self.steer_followers(false);
+                self.goal.iter_mut().for_each(|goal| goal.progressed_at = Instant::now());
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives up when there is no progress.
+    fn is_caught_up(&mut self) -> Result<bool> {
+        let Some(goal) = &mut self.goal else { return Ok(false) };
+        let left = goal.offsets_left(&self.topics, &self.sources);
+        if let Patience::Until(waited) = self.context.patience
+            && goal.progressed_at.elapsed() > waited
+        {
+            let cause = match self.assigned.len() {
+                0 => format!("the group {} has given this worker no partition", self.context.config.name),
+                _ => format!("{left} offsets are still unread"),
+            };
+            return Err(GaveUp { service: self.cluster.service().to_owned(), waited, cause }.into());
+        }
+        for source in self.sources.iter_mut().filter(|_| left == 0) {
+            for (partition, (_, reason)) in std::mem::take(&mut source.undecided) {
+                source.stop(&partition.topic, reason);
+            }
+        }
+        Ok(left == 0)
+    }
+}

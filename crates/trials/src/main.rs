@@ -1,0 +1,34 @@
+//! Drives the real pipeline code without Kafka: a fault simulation, and benchmarks of scale.
+
+mod rig;
+mod scale;
+mod simulation;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+enum Trial {
+    /// Runs the fault simulation for each seed of a range
+    Simulate { first: u64, count: u64 },
+    /// Runs one benchmark of scale in a folder that it then removes
+    Scale {
+        #[arg(value_enum)]
+        benchmark: scale::Benchmark,
+        #[arg(long, default_value_os_t = std::env::temp_dir())]
+        folder: PathBuf,
+    },
+}
+
+fn main() -> anyhow::Result<()> {
+    match Trial::parse() {
+        Trial::Simulate { first, count } => {
+            simulation::run_seeds(first..first + count).map(|seen| println!("{seen:#?}"))
+        }
+        Trial::Scale { benchmark, folder } => tokio::runtime::Runtime::new()?.block_on(scale::run(benchmark, &folder)),
+    }
+}
