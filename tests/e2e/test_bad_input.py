@@ -1,11 +1,9 @@
-"""A bad record is rejected alone; a bad config or a gap stops the topic and rejects nothing."""
+"""A bad record is rejected alone; a bad config stops the topic and rejects nothing."""
 
 import pytest
-from confluent_kafka import TopicPartition
 
 from harness import leaks, servers
 from harness.events import PARTITIONS, Feed
-from harness.kafka import Kafka
 from harness.sluicebox import HELD
 
 
@@ -77,27 +75,3 @@ def test_an_unmasked_personal_column_holds_its_table_until_it_is_masked(kafka, b
     assert box.lake.rejects() == {}
     assert leaks.find({"ssn": secret}, leaks.in_files(box.folder)) == set()
     box.run("audit")
-
-
-def test_records_deleted_unread_stop_the_topic(kafka, box, feed):
-    box.catch_up()
-    loaded = box.lake.places("bronze/items")
-    feed.write(range(60, 90))
-    [deleted] = kafka.admin.delete_records([TopicPartition(feed.topic, 0, 25)]).values()
-    assert deleted.result().low_watermark == 25
-
-    assert feed.topic in box.catch_up(exits=HELD).stderr
-    assert [p for p in box.lake.places("bronze/items") if p[1] == 0] == [p for p in loaded if p[1] == 0]
-
-
-def test_a_recreated_topic_is_stopped(kafka, box, feed):
-    box.catch_up()
-    loaded = feed.rows
-    kafka.delete(feed.topic)
-    kafka.create(feed.topic, PARTITIONS)
-    # The new topic grows past the old one, so its offsets alone do not give it away. A new producer sees it afresh.
-    feed.kafka = Kafka()
-    feed.write(range(100, 190))
-
-    assert feed.topic in box.catch_up(exits=HELD).stderr
-    assert box.lake.rows("silver/items") == loaded

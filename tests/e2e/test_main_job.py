@@ -1,7 +1,6 @@
 """Real Debezium streams a busy database while the worker is killed three times."""
 
 import json
-import os
 import random
 import re
 import time
@@ -9,14 +8,14 @@ from dataclasses import dataclass
 
 import pytest
 
-from harness import debezium, leaks
+from harness import SEED, debezium, leaks
+from harness.aws import kms_alias
 from harness.bank import COLUMNS, MASKS, Bank
 from harness.debezium import AVRO, BARE_JSON, JSON_WITH_SCHEMA
 from harness.kafka import Kafka, Place, places
 from harness.sandbox import sandbox
-from harness.sluicebox import Sluicebox, kms_alias
+from harness.sluicebox import Sluicebox
 
-SEED = int(os.environ.get("SLUICEBOX_TEST_SEED", "1"))
 KNOWN_CURRENCY = "currency IN ('USD','EUR')"
 GOLD = """
     SELECT c.segment, count(*) AS accounts, sum(a.exposure) AS exposure, min(a.balance) AS lowest,

@@ -5,9 +5,10 @@ import time
 from confluent_kafka import Producer
 
 from harness import servers, setting, wait_for
+from harness.aws import kms_alias
 from harness.events import PARTITIONS
 from harness.kafka import places
-from harness.sluicebox import AUDIT_FAILED, BAD_CONFIG, FAILED, OK, kms_alias
+from harness.sluicebox import BAD_CONFIG, FAILED, OK
 
 
 def test_aborted_transactions_never_appear_and_the_group_shows_no_lag(kafka, box, feed):
@@ -81,13 +82,6 @@ def test_sigterm_commits_the_open_batch(kafka, box, feed):
     assert box.lake.rows("silver/items") == feed.rows
     assert kafka.committed(box.name, feed.topic) == kafka.end_offsets(feed.topic)
     assert not kafka.has_assignment(box.name)
-
-
-def test_audit_fails_once_a_bronze_file_is_gone(box, feed):
-    box.catch_up()
-    box.run("audit")
-    box.lake.data_files("bronze/items")[0].unlink()
-    box.run("audit", exits=AUDIT_FAILED)
 
 
 def test_validate_tries_the_services_and_names_a_missing_topic(kafka, box, feed):

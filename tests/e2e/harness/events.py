@@ -13,6 +13,7 @@ from harness import setting
 from harness.kafka import Kafka, Place
 
 PARTITIONS = 3
+TOTALS = {"totals": {"sql": "SELECT count(*) AS items, sum(balance) AS total FROM silver.items"}}
 MONEY = {
     "type": "bytes",
     "logicalType": "decimal",
@@ -62,7 +63,7 @@ class Feed:
         fastavro.schemaless_writer(body, self.schemas[part], datum)
         return b"\0" + self.ids[part].to_bytes(4, "big") + body.getvalue()
 
-    def message(self, key: int, text: str, cents: int) -> tuple[bytes, bytes]:
+    def message(self, key: int, text: str, cents: int, deleted: bool = False) -> tuple[bytes, bytes]:
         self.lsn += 100
         now = time.time_ns() // 1_000_000
         source = {
@@ -72,6 +73,8 @@ class Feed:
         balance = cents.to_bytes(cents.bit_length() // 8 + 1, "big", signed=True)
         after = {"id": key, self.text_column: text, "balance": balance}
         event = {"before": None, "after": after, "source": source, "op": "u" if key in self.live else "c", "ts_ms": now}
+        if deleted:
+            event |= {"before": after, "after": None, "op": "d"}
         return self.encode("key", {"id": key}), self.encode("value", event)
 
     def write(self, keys: range, text: str = "row") -> None:
@@ -81,6 +84,19 @@ class Feed:
             message = self.message(key, row[self.text_column], self.lsn - 501)
             self.sent.append(self.kafka.send(self.topic, *message, partition=key % PARTITIONS))
             self.live[key] = row
+
+    def delete(self, keys: range) -> None:
+        """Sends a delete and its tombstone for each key."""
+        for key in keys:
+            encoded_key, event = self.message(key, "", 0, deleted=True)
+            for value in (event, None):
+                self.sent.append(self.kafka.send(self.topic, encoded_key, value, partition=key % PARTITIONS))
+            del self.live[key]
+
+    @property
+    def totals(self) -> list[dict[str, Any]]:
+        """What `TOTALS` should give."""
+        return [{"items": len(self.live), "total": sum(row["balance"] for row in self.live.values())}]
 
     @property
     def rows(self) -> list[dict[str, Any]]:

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Iterable
 
-from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from harness import setting, wait_for
+from harness.services import script
 
 Place = tuple[str, int, int]
 
@@ -16,9 +17,9 @@ def places(messages: Iterable[Message]) -> list[Place]:
 
 
 class Kafka:
-    def __init__(self) -> None:
-        self.brokers = setting("SLUICEBOX_TEST_BROKERS")
-        self.client = {"bootstrap.servers": self.brokers}
+    def __init__(self, brokers: str | None = None) -> None:
+        self.brokers = brokers or setting("SLUICEBOX_TEST_BROKERS")
+        self.client = {"bootstrap.servers": self.brokers, "log_level": 2}
         self.admin = AdminClient(self.client)
         self.producer = Producer({**self.client, "linger.ms": 0, "max.in.flight": 1})
 
@@ -49,16 +50,46 @@ class Kafka:
         ends = self.admin.list_offsets({TopicPartition(topic, p): OffsetSpec.latest() for p in self.partitions(topic)})
         return {where.partition: end.result().offset for where, end in ends.items()}
 
-    def committed(self, group: str, topic: str) -> dict[int, int]:
+    def group_offsets(self, group: str, topic: str) -> list[TopicPartition]:
+        def fetch() -> list[TopicPartition]:
+            try:
+                return consumer.committed([TopicPartition(topic, p) for p in self.partitions(topic)], timeout=30)
+            except KafkaException as error:
+                # A broker that has just started is still loading its groups.
+                if error.args[0].code() in (KafkaError.NOT_COORDINATOR, KafkaError.COORDINATOR_LOAD_IN_PROGRESS):
+                    return []
+                raise
+
         with Consumer({**self.client, "group.id": group, "enable.auto.commit": False}) as consumer:
-            found = consumer.committed([TopicPartition(topic, p) for p in self.partitions(topic)], timeout=30)
-        return {where.partition: where.offset for where in found}
+            return wait_for("the group's coordinator", fetch)
+
+    def committed(self, group: str, topic: str) -> dict[int, int]:
+        return {where.partition: where.offset for where in self.group_offsets(group, topic)}
+
+    def members(self, group: str) -> dict[str, int]:
+        """How many partitions each client id has. Empty while the broker cannot tell."""
+        # A client that has lived through a broker's restart can wait for ever for the group's coordinator.
+        admin = AdminClient(self.client)
+        description = admin.describe_consumer_groups([group], request_timeout=5)[group]
+        if description.exception():
+            return {}
+        return {member.client_id: len(member.assignment.topic_partitions) for member in description.result().members}
 
     def has_assignment(self, group: str) -> bool:
-        description = self.admin.describe_consumer_groups([group])[group]
-        if description.exception():
-            return False
-        return any(member.assignment.topic_partitions for member in description.result().members)
+        return any(self.members(group).values())
+
+    def reset(self, group: str, topic: str, to: str) -> None:
+        """Moves an idle group's offsets to `earliest` or `latest` with Kafka's own tool."""
+        tool = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
+        script("kafka", tool, "--bootstrap-server", self.brokers, "--group", group, "--topic", topic,
+               "--reset-offsets", f"--to-{to}", "--execute")  # fmt: skip
+        # The tool exits 0 also when it refuses.
+        ends = self.end_offsets(topic)
+        assert self.committed(group, topic) == (ends if to == "latest" else dict.fromkeys(ends, 0))
+
+    def expire(self, topic: str, partition: int, before: int) -> None:
+        [deleted] = self.admin.delete_records([TopicPartition(topic, partition, before)]).values()
+        assert deleted.result().low_watermark == before
 
     def read(self, *topics: str) -> list[Message]:
         """Every committed record that the topics hold now."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import boto3
 import yaml
 
 from harness import setting, wait_for
@@ -15,18 +14,12 @@ from harness.lake import Lake
 OK, FAILED, BAD_CONFIG, HELD, AUDIT_FAILED = range(5)
 
 
-def kms_alias(name: str) -> str:
-    kms = boto3.client("kms", "us-east-1", endpoint_url=setting("AWS_ENDPOINT_URL"),
-                       aws_access_key_id="testing", aws_secret_access_key="testing-only")  # fmt: skip
-    kms.create_alias(AliasName=f"alias/{name}", TargetKeyId=kms.create_key()["KeyMetadata"]["KeyId"])
-    return f"alias/{name}"
-
-
 @dataclass
 class Process:
     popen: subprocess.Popen
     stdout_file: Path
     stderr_file: Path
+    client_id: str
 
     @property
     def stdout(self) -> str:
@@ -42,14 +35,18 @@ class Process:
         assert "panicked at" not in self.stderr, self.stderr[-4000:]
         return self
 
-    def until(self, what: str, probe) -> None:
+    def stop(self, *codes: int) -> None:
+        self.popen.terminate()
+        self.exits(*codes or [OK])
+
+    def until(self, what: str, probe, **patience: float) -> None:
         """Waits for something that this process should bring about while it runs."""
 
         def happened() -> bool:
             assert self.popen.poll() is None, f"exited with {self.popen.returncode}\n{self.stderr[-4000:]}"
             return probe()
 
-        wait_for(f"{what}; see {self.stderr_file}", happened)
+        wait_for(f"{what}; see {self.stderr_file}", happened, **patience)
 
 
 class Sluicebox:
@@ -76,6 +73,8 @@ class Sluicebox:
             "RUST_LOG": "info",
             "RUST_BACKTRACE": "1",
             "AWS_ENDPOINT_URL": setting("AWS_ENDPOINT_URL"),
+            "AWS_ENDPOINT_URL_S3": setting("AWS_ENDPOINT_URL_S3"),
+            "AWS_ALLOW_HTTP": "true",
             "AWS_REGION": "us-east-1",
             "AWS_ACCESS_KEY_ID": "testing",
             "AWS_SECRET_ACCESS_KEY": "testing-only",
@@ -92,13 +91,15 @@ class Sluicebox:
         self.config["tables"][name] = {"source": "core", "from": f"public.{name}", **settings}
 
     def start(self, *arguments: str) -> Process:
-        config = self.folder / "sluicebox.yaml"
+        """Each process has its own copy of the config, so that a later change cannot reach it."""
+        name = f"{len(self.processes)}-{arguments[0]}"
+        config, out, err = (self.folder / f"{name}.{kind}" for kind in ("yaml", "out", "err"))
+        self.config["kafka"]["properties"]["client.id"] = name
         config.write_text(yaml.safe_dump(self.config, sort_keys=False))
-        out, err = (self.folder / f"{len(self.processes)}-{arguments[0]}.{stream}" for stream in ("out", "err"))
         command = [Path(setting("SLUICEBOX_BIN")).resolve(), *arguments, "--config", config]
         with out.open("w") as stdout, err.open("w") as stderr:
             popen = subprocess.Popen(command, cwd=self.folder, env=self.environment, stdout=stdout, stderr=stderr)
-        self.processes.append(Process(popen, out, err))
+        self.processes.append(Process(popen, out, err, name))
         return self.processes[-1]
 
     def run(self, *arguments: str, exits: int = OK) -> Process:

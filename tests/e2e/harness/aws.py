@@ -1,0 +1,39 @@
+"""KMS keys in moto and buckets in MinIO."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import boto3
+
+from harness import setting
+from harness.lake import Lake
+
+ACCOUNT = {"region_name": "us-east-1", "aws_access_key_id": "testing", "aws_secret_access_key": "testing-only"}
+# The one key that tests/services gives MinIO.
+SSE_KEY = "lake"
+
+
+def kms_alias(name: str) -> str:
+    kms = boto3.client("kms", endpoint_url=setting("AWS_ENDPOINT_URL"), **ACCOUNT)
+    kms.create_alias(AliasName=f"alias/{name}", TargetKeyId=kms.create_key()["KeyMetadata"]["KeyId"])
+    return f"alias/{name}"
+
+
+@contextmanager
+def bucket(name: str) -> Iterator:
+    s3 = boto3.resource("s3", endpoint_url=setting("AWS_ENDPOINT_URL_S3"), **ACCOUNT)
+    created = s3.create_bucket(Bucket=name.replace("_", "-"))
+    try:
+        yield created
+    finally:
+        created.objects.delete()
+        created.delete()
+
+
+def lake_in(bucket, prefix: str) -> Lake:
+    options = {
+        "aws_endpoint_url": setting("AWS_ENDPOINT_URL_S3"),
+        "aws_allow_http": "true",
+        **{name.replace("region_name", "aws_region"): value for name, value in ACCOUNT.items()},
+    }
+    return Lake(f"s3://{bucket.name}/{prefix}", options)
