@@ -61,6 +61,8 @@ impl Cluster {
         let mut own = client_config(&config.kafka, &[]);
         // It never joins the group, and only asks for its offsets.
         own.remove("group.instance.id").set("allow.auto.create.topics", "false").set("group.id", &config.name);
+        // It is polled only after a call, so its log would come late. Its errors reach the caller.
+        own.set_log_level(rdkafka::config::RDKafkaLogLevel::Emerg);
         let tokens = match &config.kafka.msk_iam {
             Some(msk) => Some(msk::tokens(&msk.region, patience).await?),
             None => None,

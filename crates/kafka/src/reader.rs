@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::Offset;
@@ -15,6 +15,9 @@ use tokio::sync::watch;
 
 use crate::reading::Reading;
 use crate::{Batch, COMMIT_MARK, Cluster, KafkaError, Offsets};
+
+/// A partition's last owner can commit an old offset after us, so ours are repeated this often.
+const RECOMMIT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A batch closes at whichever of these it reaches first.
 pub struct Limits {
@@ -52,6 +55,7 @@ pub struct Reader {
     paused: BTreeSet<Arc<str>>,
     /// The positions of the partitions that this worker answers for.
     own: Offsets,
+    recommitted_at: Instant,
 }
 
 impl Reader {
@@ -90,7 +94,16 @@ impl Reader {
         let thread =
             std::thread::Builder::new().name("kafka-reader".into()).spawn(move || reading.run(&inbox, &outbox));
         thread.map_err(|error| KafkaError::Client(error.to_string()))?;
-        Ok(Self { consumer, journal, commands, batches, assigned, paused: BTreeSet::new(), own: Offsets::new() })
+        Ok(Self {
+            consumer,
+            journal,
+            commands,
+            batches,
+            assigned,
+            paused: BTreeSet::new(),
+            own: Offsets::new(),
+            recommitted_at: Instant::now(),
+        })
     }
 
     /// Returns `None` once a drained reader has handed over its last batch.
@@ -130,6 +143,10 @@ impl Reader {
     /// Takes the journal's positions. Newly assigned partitions start there, and the group learns those of `own`, for its lag.
     pub fn follow(&mut self, positions: Offsets, own: &BTreeSet<TopicPartition>) {
         let mut journal = self.journal.lock();
+        if self.recommitted_at.elapsed() >= RECOMMIT_INTERVAL {
+            journal.committed.clear();
+            self.recommitted_at = Instant::now();
+        }
         self.own =
             positions.iter().filter(|(it, _)| own.contains(it)).map(|(it, offset)| (it.clone(), *offset)).collect();
         let news = self.own.iter().filter(|(partition, offset)| journal.committed.get(partition) != Some(offset));

@@ -3,6 +3,7 @@
 //! A record's path is `worker` → `ingest` (decode, admit, prepare, journal) → `worker::followers` (silver,
 //! gold, the dead-letter topic).
 
+mod allocator;
 mod author;
 mod deep_audit;
 pub mod ingest;
@@ -15,6 +16,7 @@ pub mod upkeep;
 mod validate;
 mod worker;
 
+pub use allocator::tune_allocator;
 pub use deep_audit::altered_rows;
 pub use keys::{KeysMade, init_keys, open_keyring};
 pub use summary::{Summary, TableSummary};

@@ -12,10 +12,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
+    sluicebox_pipeline::tune_allocator();
     let arguments = arguments::Arguments::parse();
     terminal::start_logging();
     // Silver's steps fold on these threads, four at most, and must not keep timers and sockets waiting.

@@ -25,7 +25,7 @@ impl Write for AboveBars {
 }
 
 pub fn start_logging() {
-    let chosen = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("error,sluicebox=info"));
+    let chosen = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("sluicebox=info"));
     // At their finer levels libraries log whole requests and replies, such as KMS's with a data key.
     let safe = filter_fn(|event| event.target().starts_with("sluicebox") || *event.level() <= LevelFilter::INFO);
     let lines = tracing_subscriber::fmt::layer()

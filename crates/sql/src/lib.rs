@@ -44,3 +44,6 @@ impl From<arrow::error::ArrowError> for SqlError {
         Self::Invalid(error.to_string())
     }
 }
+
+#[cfg(test)]
+mod tests;

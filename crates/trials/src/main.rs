@@ -8,9 +8,6 @@ use std::path::PathBuf;
 
 use clap::Parser;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 #[derive(Parser)]
 enum Trial {
     /// Runs the fault simulation for each seed of a range
@@ -25,6 +22,7 @@ enum Trial {
 }
 
 fn main() -> anyhow::Result<()> {
+    sluicebox_pipeline::tune_allocator();
     match Trial::parse() {
         Trial::Simulate { first, count } => {
             simulation::run_seeds(first..first + count).map(|seen| println!("{seen:#?}"))

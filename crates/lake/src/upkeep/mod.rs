@@ -27,7 +27,7 @@ fn worth_merging<'a>(table: &Table, files: impl Iterator<Item = &'a Add>) -> Vec
     for file in files {
         partitions.entry(BTreeMap::from_iter(&file.partition_values)).or_default().push((file, file.size as usize));
     }
-    let sets = partitions.into_values().map(|files| small_files(files, 16, target_bytes(table.lake())));
+    let sets = partitions.into_values().map(|files| small_files(files, 8, target_bytes(table.lake())));
     sets.into_iter().find(|set| !set.is_empty()).unwrap_or_default().into_iter().cloned().collect()
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 /// Files within this factor of each other are of like size.
-const TIER_WIDTH: usize = 16;
+const TIER_WIDTH: usize = 8;
 
 /// The first `at_least` or more files of the smallest tier that has so many, as far as they fit in `target` bytes.
 pub fn small_files<T>(files: impl IntoIterator<Item = (T, usize)>, at_least: usize, target: usize) -> Vec<T> {
@@ -33,12 +33,12 @@ mod tests {
         let (mut files, mut copied) = (Vec::new(), 0);
         for _ in 0..20_000 {
             files.push(10_000);
-            let chosen = small_files(files.iter().copied().enumerate(), 16, 64 << 20);
+            let chosen = small_files(files.iter().copied().enumerate(), 8, 64 << 20);
             let merged: usize = chosen.iter().rev().map(|at| files.remove(*at)).sum();
             files.extend((merged > 0).then_some(merged));
             copied += merged;
             assert!(files.len() < 50);
         }
-        assert!(copied <= 3 * 20_000 * 10_000);
+        assert!(copied <= 4 * 20_000 * 10_000);
     }
 }

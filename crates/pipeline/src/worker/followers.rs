@@ -10,11 +10,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use sluicebox_lake::silver::{self, Pace, Progress};
 use sluicebox_lake::{LakeError, Layer, TableName};
-use sluicebox_sql::{Model, SqlError};
+use sluicebox_sql::Model;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 use super::dead_letter::DeadLetters;
+use super::gold::Gold;
 use crate::ingest::{Context, cores};
 use crate::upkeep::Upkeep;
 use crate::{Error, Result};
@@ -212,29 +213,14 @@ async fn follow_silver(
     }
 }
 
-/// A model that fails keeps its last good rows, and stops nothing else.
 async fn follow_gold(shared: Arc<Shared>, models: Vec<Model>, mut woken: watch::Receiver<()>) -> Result<()> {
-    let Context { config, lake, .. } = &*shared.context;
+    let mut gold = Gold::new(&shared.context, models);
     while woken.changed().await.is_ok() {
         let started = tokio::time::Instant::now();
-        for model in &models {
-            let trouble = match model.refresh(lake).await {
-                Ok(()) => None,
-                Err(SqlError::Lake(error @ LakeError::Store(_))) => return Err(error.into()),
-                // Debezium makes a table's topic only with its first row.
-                Err(SqlError::NoTable { table, .. })
-                    if table.layer == Layer::Gold || config.tables.contains_key(&*table.name) =>
-                {
-                    None
-                }
-                // A table that is discovered may be about to appear.
-                Err(SqlError::NoTable { .. }) if woken.has_changed().is_ok() => continue,
-                Err(error) => Some(config.error(&format!("{}.sql", model.table), error).to_string()),
-            };
-            shared.note(&model.table, trouble);
-        }
-        rest(config.batch.interval.0.saturating_sub(started.elapsed()), &woken).await;
+        gold.refresh().await?;
+        rest(shared.context.config.batch.interval.0.saturating_sub(started.elapsed()), &woken).await;
     }
+    shared.troubles.lock().extend(gold.into_troubles());
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 mod dead_letter;
 mod followers;
 mod goal;
+mod gold;
 mod steering;
 
 use std::collections::{BTreeMap, BTreeSet};

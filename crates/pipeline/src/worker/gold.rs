@@ -1,0 +1,89 @@
+//! Recomputes the gold models whose inputs have changed. One that fails keeps its last good rows, and stops nothing else.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use sluicebox_lake::delta::Table;
+use sluicebox_lake::{LakeError, Layer, TableName};
+use sluicebox_sql::{Model, SqlError};
+
+use crate::Result;
+use crate::ingest::Context;
+
+pub struct Gold {
+    context: Arc<Context>,
+    /// Each after those that it reads.
+    models: Vec<Model>,
+    /// Kept open, so that looking for a change costs one request.
+    inputs: BTreeMap<TableName, Table>,
+    /// Models to look at whether or not their inputs change.
+    unchecked: BTreeSet<TableName>,
+    troubles: BTreeMap<TableName, String>,
+}
+
+impl Gold {
+    pub fn new(context: &Arc<Context>, models: Vec<Model>) -> Self {
+        let unchecked = models.iter().map(|model| model.table.clone()).collect();
+        Self { context: context.clone(), models, inputs: BTreeMap::new(), unchecked, troubles: BTreeMap::new() }
+    }
+
+    pub async fn refresh(&mut self) -> Result<()> {
+        // An input is looked at once a round, so that all of its readers hear of its change.
+        let mut changed = BTreeMap::new();
+        for model in self.models.clone() {
+            let mut is_due = self.unchecked.remove(&model.table);
+            for input in &model.inputs {
+                if !changed.contains_key(input) {
+                    changed.insert(input.clone(), self.has_changed(input).await?);
+                }
+                is_due |= changed[input];
+            }
+            if is_due {
+                self.refresh_model(&model).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn has_changed(&mut self, name: &TableName) -> Result<bool> {
+        let Some(table) = self.inputs.get_mut(name) else {
+            self.inputs.insert(name.clone(), Table::open(&self.context.lake, name).await?);
+            return Ok(true);
+        };
+        let mut changed = false;
+        while let Some(commit) = table.advance().await? {
+            changed |= commit.changes_data() || commit.version == 0;
+        }
+        Ok(changed)
+    }
+
+    async fn refresh_model(&mut self, model: &Model) -> Result<()> {
+        let (Context { config, lake, .. }, table) = (&*self.context, &model.table);
+        let before = self.troubles.remove(table);
+        let error = match model.refresh(lake).await {
+            Ok(()) => return Ok(()),
+            Err(SqlError::Lake(error @ LakeError::Store(_))) => return Err(error.into()),
+            // Debezium makes a table's topic only with its first row.
+            Err(SqlError::NoTable { table, .. })
+                if table.layer == Layer::Gold || config.tables.contains_key(&*table.name) =>
+            {
+                return Ok(());
+            }
+            Err(error) => error,
+        };
+        let is_waiting = matches!(error, SqlError::NoTable { .. });
+        let trouble = config.error(&format!("{table}.sql"), error).to_string();
+        match before {
+            Some(before) if before == trouble || is_waiting => {}
+            // It may be about to be discovered.
+            _ if is_waiting => tracing::info!("{table} waits for a table: {trouble}"),
+            _ => tracing::error!("{trouble}"),
+        }
+        self.troubles.insert(table.clone(), trouble);
+        Ok(())
+    }
+
+    pub fn into_troubles(self) -> BTreeMap<TableName, String> {
+        self.troubles
+    }
+}
