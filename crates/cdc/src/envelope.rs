@@ -189,8 +189,6 @@ impl Envelope<'_> {
 pub struct Hints {
     pub declared: bool,
     pub notation: Option<DecimalNotation>,
-    /// Whether the notation comes from the config rather than from the values.
-    pub notation_is_set: bool,
     /// The declared digits of a second.
     pub digits: Option<u8>,
 }

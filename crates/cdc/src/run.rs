@@ -45,7 +45,7 @@ impl Run {
             };
             builders.push(ColumnBuilder::new(data_type, rows));
             let digits = if let Some(ColumnType::Timestamp { digits, .. }) = declared { digits } else { None };
-            hints.push(Hints { declared: declared.is_some(), notation, notation_is_set: notation.is_some(), digits });
+            hints.push(Hints { declared: declared.is_some(), notation, digits });
         }
         let in_message = message_key.as_ref().map_or(&[][..], |key| &key.names);
         let configured = settings.table.map_or(&[][..], |table| &table.key);

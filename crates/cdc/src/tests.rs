@@ -271,7 +271,10 @@ fn digits_that_could_be_base64_are_never_guessed() {
     let read =
         |decoder: &Decoder, values: &[Json]| decode(decoder, &inserts("a", values), Some(&declared)).changes.remove(0);
     assert!(matches!(read(&bare(), &[json!("1234")]).faults[..], [(0, Fault::Hold(_))]));
-    assert_eq!(shown(&read(&bare(), &[json!("MDk="), json!("1234")]), "a"), "decimal(9,2): 123.45|-26588.24");
+    assert_eq!(
+        shown(&read(&bare(), &[json!("MDk="), json!("12.50"), json!("1234")]), "a"),
+        "decimal(9,2): 123.45|∅|-26588.24"
+    );
     let text = read(&bare(), &[json!("-0.5"), json!("1234"), json!("null"), json!(7)]);
     assert_eq!(shown(&text, "a"), "decimal(9,2): -0.50|1234.00|∅|7.00");
     let told = Decoder::new(Encoding::Json, Some(DecimalNotation::Text));

@@ -44,3 +44,10 @@ pub struct Changes {
     /// In row order. Such a row has NULL wherever a value could not be read.
     pub faults: Vec<(u32, Fault)>,
 }
+
+impl Changes {
+    /// False for tombstones and unreadable records that were placed by their topic alone.
+    pub fn names_its_table(&self) -> bool {
+        self.system.is_some()
+    }
+}

@@ -55,6 +55,13 @@ pub struct MaskRule {
     pub by_glob: bool,
 }
 
+impl MaskRule {
+    /// False for a `plaintext` glob, whose author may never have seen the column.
+    pub fn is_deliberate(&self) -> bool {
+        !self.by_glob || self.mask != Mask::Plaintext
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "IndexMap<String, Mask>", into = "IndexMap<String, Mask>")]
 pub struct MaskRules {

@@ -10,7 +10,7 @@ use roaring::RoaringTreemap;
 use sluicebox_change::{TopicPartition, audit};
 
 use crate::delta::{Add, Rows, Table, read_file};
-use crate::journal::{Journal, offset_digest};
+use crate::journal::{Journal, Kind, offset_digest};
 use crate::rejects::{self, Shelf, Status};
 use crate::{Lake, LakeError, Layer, Result, TableName};
 
@@ -80,7 +80,11 @@ pub async fn audit(lake: &Lake) -> Result<Report> {
     for table in tables.values() {
         let mut files: BTreeMap<_, _> = table.files().map(|file| (file.path.clone(), file.clone())).collect();
         for journal in &journals {
-            for (.., change) in journal.unpublished(table).await? {
+            for (_, kind, change) in journal.unpublished(table).await? {
+                // Publishing passes over a compaction that another program has forestalled.
+                if kind == Kind::Compact && change.remove.iter().any(|file| !files.contains_key(&file.path)) {
+                    continue;
+                }
                 change.remove.iter().for_each(|file| drop(files.remove(&file.path)));
                 files.extend(change.added().map(|file| (file.path.clone(), file.clone())));
             }

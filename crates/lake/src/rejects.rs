@@ -23,7 +23,9 @@ static FILE_SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     let own = [(REASON, DataType::Utf8), ("_key", DataType::Utf8), ("_payload", DataType::Binary)];
     let fields =
         place.map(audit::field).into_iter().chain(own.map(|(name, data_type)| Field::new(name, data_type, true)));
-    Arc::new(Schema::new(fields.chain([audit::INGESTED_AT, audit::RUN_ID].map(audit::field)).collect::<Vec<_>>()))
+    Arc::new(Schema::new(
+        fields.chain([audit::UNAVAILABLE, audit::INGESTED_AT, audit::RUN_ID].map(audit::field)).collect::<Vec<_>>(),
+    ))
 });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,6 +72,17 @@ pub struct Reject {
     pub key: Option<String>,
     /// The whole Kafka record, encrypted.
     pub payload: Vec<u8>,
+    /// The columns that the change left out as unchanged, joined by commas.
+    pub unavailable: Option<String>,
+}
+
+/// A row's masked key as `_key` has it, unless a part of it is NULL.
+pub fn key_text<'a>(key: &[String], column: impl Fn(&str) -> Option<&'a ArrayRef>, row: usize) -> Option<String> {
+    let value = |name: &String| {
+        let values = column(name).filter(|values| values.slice(row, 1).logical_null_count() == 0)?;
+        Some((name.clone(), arrow::util::display::array_value_to_string(values, row).ok()?.into()))
+    };
+    Some(serde_json::Value::Object(key.iter().map(value).collect::<Option<_>>()?).to_string())
 }
 
 pub fn table_name() -> TableName {
@@ -94,6 +107,7 @@ pub async fn write(lake: &Lake, shelf: &Shelf, rejects: &[Reject], ingested_us: 
         Arc::new(StringArray::from_iter_values(rejects.iter().map(|reject| &reject.reason))),
         Arc::new(StringArray::from_iter(rejects.iter().map(|reject| reject.key.as_deref()))),
         Arc::new(BinaryArray::from_iter_values(rejects.iter().map(|reject| &reject.payload))),
+        Arc::new(StringArray::from_iter(rejects.iter().map(|reject| reject.unavailable.as_deref()))),
         times(TimestampMicrosecondArray::from_value(ingested_us, rejects.len())),
         Arc::new(StringArray::new_repeated(run_id, rejects.len())),
     ];
@@ -128,6 +142,7 @@ pub async fn read(lake: &Lake, file: &Add) -> Result<Vec<Reject>> {
                 reason,
                 key: batch.column(7).is_valid(row).then(|| text(7, row).to_owned()),
                 payload: batch.column(8).as_binary::<i32>().value(row).to_vec(),
+                unavailable: batch.column(9).is_valid(row).then(|| text(9, row).to_owned()),
             });
         }
     }

@@ -60,7 +60,7 @@ pub async fn replay(
     dry_run: bool,
 ) -> Result<Vec<(TopicPartition, std::ops::Range<i64>)>> {
     let (lake, cluster) = (Lake::open(config, patience)?, Cluster::new(config, patience).await?);
-    let (topics, author) = (Topics::select(config, cluster.topics().await?)?, Author::new(config, &lake));
+    let (topics, author) = (Topics::select(config, cluster.topics().await?), Author::new(config, &lake));
     let (mut ranges, mut known) = (Vec::new(), Vec::new());
     for (index, source) in config.sources.keys().enumerate() {
         let mut journal = Journal::open(&lake, source).await?;
@@ -102,7 +102,7 @@ pub async fn replay(
 /// Puts a topic's gaps on the record, so that it can go on after them. Returns what they were.
 pub async fn accept_gap(config: &Config, patience: Patience, topic: &str, reason: &str) -> Result<String> {
     let (lake, cluster) = (Lake::open(config, patience)?, Cluster::new(config, patience).await?);
-    let (topics, author) = (Topics::select(config, cluster.topics().await?)?, Author::new(config, &lake));
+    let (topics, author) = (Topics::select(config, cluster.topics().await?), Author::new(config, &lake));
     let Some((source, _)) = topics.source_of(topic).and_then(|index| config.sources.get_index(index)) else {
         return Err(Error::Request(format!(
             "no source reads a topic {topic}. Name one of: {}",

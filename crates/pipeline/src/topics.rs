@@ -1,40 +1,41 @@
 //! Which topics each source reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sluicebox_change::TopicPartition;
 use sluicebox_config::Config;
-
-use crate::Result;
 
 /// The topics that exist and are read.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Topics {
     /// Each one's source, by its index in the config, and its number of partitions.
     known: BTreeMap<Arc<str>, (usize, i32)>,
+    /// Topics that two sources match, which neither reads, with what to do about it.
+    pub contested: BTreeSet<String>,
 }
 
 impl Topics {
-    pub fn select(config: &Config, existing: BTreeMap<String, i32>) -> Result<Self> {
+    pub fn select(config: &Config, existing: BTreeMap<String, i32>) -> Self {
         let is_dead_letter =
             |topic: &str| config.dead_letter.as_ref().is_some_and(|dead_letter| dead_letter.topic == topic);
         let is_kafkas_own =
             |topic: &str| matches!(topic, "__consumer_offsets" | "__transaction_state" | "__share_group_state");
-        let mut known = BTreeMap::new();
+        let (mut known, mut contested) = (BTreeMap::new(), BTreeSet::new());
         for (topic, partitions) in
             existing.into_iter().filter(|(topic, _)| !is_dead_letter(topic) && !is_kafkas_own(topic))
         {
             let mut readers = config.sources.iter().enumerate().filter(|(_, (_, source))| source.reads(&topic));
             match (readers.next(), readers.next()) {
                 (Some((_, (first, _))), Some((_, (second, _)))) => {
-                    let message = format!("it matches {topic}, which source {first} reads too. Narrow one of them");
-                    return Err(config.error(&format!("sources.{second}.pattern"), message).into());
+                    let message =
+                        format!("it matches {topic}, as source {first} does, so neither reads it. Narrow one of them");
+                    contested.insert(config.error(&format!("sources.{second}.pattern"), message).to_string());
                 }
                 (first, _) => known.extend(first.map(|(index, _)| (topic.as_str().into(), (index, partitions)))),
             }
         }
-        Ok(Self { known })
+        Self { known, contested }
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -45,6 +46,8 @@ impl Topics {
     pub fn include(&mut self, others: Self) -> bool {
         let before = self.known.len();
         self.known.extend(others.known);
+        others.contested.difference(&self.contested).for_each(|trouble| tracing::error!("{trouble}"));
+        self.contested.extend(others.contested);
         self.known.len() > before
     }
 

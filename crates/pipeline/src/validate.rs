@@ -60,10 +60,15 @@ fn fine(subject: &str, text: String) -> Finding {
 
 async fn try_kafka(config: &Config, patience: Patience) -> Result<Vec<Finding>> {
     let cluster = Cluster::new(config, patience).await?;
-    let topics = Topics::select(config, cluster.topics().await?)?;
+    let topics = Topics::select(config, cluster.topics().await?);
     let found =
         format!("{}: {} topics, {} partitions", cluster.service(), topics.names().len(), topics.partitions().count());
-    let missing = topics.missing(config).into_iter().map(|error| finding("topic", Err(error)));
+    let missing = topics
+        .missing(config)
+        .into_iter()
+        .map(|error| error.to_string())
+        .chain(topics.contested)
+        .map(|error| finding("topic", Err(error)));
     Ok([fine("kafka", found)].into_iter().chain(missing).collect())
 }
 

@@ -1,4 +1,4 @@
-//! SUM and AVG that cannot wrap around. DataFusion's own add 128-bit decimals without a check.
+//! SUM and AVG that cannot wrap around. DataFusion's own add whole numbers and 128-bit decimals without a check.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ pub fn exact_aggregates(functions: Vec<Arc<AggregateUDF>>) -> Vec<Arc<AggregateU
     functions.into_iter().map(widen).collect()
 }
 
-/// An aggregate that takes wide decimals in 256 bits.
+/// An aggregate that takes wide decimals in 256 bits, and sums whole numbers as decimals.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Widened {
     inner: Arc<AggregateUDF>,
@@ -31,10 +31,14 @@ struct Widened {
 
 impl AggregateUDFImpl for Widened {
     fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
-        if let [DataType::Decimal128(precision, scale)] = types
-            && *precision > SAFE_DIGITS
-        {
-            return Ok(vec![DataType::Decimal256(precision + 10, *scale)]);
+        match types {
+            [DataType::Decimal128(digits, scale)] if *digits > SAFE_DIGITS => {
+                return Ok(vec![DataType::Decimal256(digits + 10, *scale)]);
+            }
+            [whole] if whole.is_integer() && self.name() == "sum" => {
+                return Ok(vec![DataType::Decimal128(SAFE_DIGITS, 0)]);
+            }
+            _ => {}
         }
         let fields: Vec<_> = types.iter().map(|data_type| Arc::new(Field::new("", data_type.clone(), true))).collect();
         Ok(fields_with_udf(&fields, &*self.inner)?.iter().map(|field| field.data_type().clone()).collect())

@@ -1,6 +1,7 @@
 //! Checks, gold models and queries. This crate knows neither Kafka nor any source's format.
 
 mod check;
+mod checked;
 mod exact;
 mod gold;
 mod output;

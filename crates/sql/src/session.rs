@@ -7,12 +7,14 @@ use datafusion::common::TableReference;
 use datafusion::config::Dialect;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::optimizer::Optimizer;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use deltalake::DeltaTable;
 use sluicebox_lake::delta::Table;
 use sluicebox_lake::{Lake, Layer, TableName};
 
 use crate::SqlError;
+use crate::checked::CheckedArithmetic;
 use crate::exact::exact_aggregates;
 
 /// For parsing and planning. It has no tables.
@@ -29,7 +31,11 @@ fn builder() -> SessionStateBuilder {
     let mut builder = SessionStateBuilder::new().with_config(config).with_default_features();
     let aggregates = builder.aggregate_functions().get_or_insert_default();
     *aggregates = exact_aggregates(std::mem::take(aggregates));
-    builder
+    builder.analyzer().get_or_insert_default().add_function_rewrite(Arc::new(CheckedArithmetic));
+    // That rule sums sums without asking for their types again.
+    let mut rules = Optimizer::new().rules;
+    rules.retain(|rule| rule.name() != "single_distinct_aggregation_to_group_by");
+    builder.with_optimizer_rules(rules)
 }
 
 /// The tables that a statement reads, in name order.

@@ -85,6 +85,24 @@ async fn a_query_changes_nothing_and_names_the_tables_that_exist() {
     assert!(value(&lake, "SELECT * FROM silver.u").await.unwrap_err().to_string().ends_with("The lake has: silver.t"));
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn whole_numbers_never_wrap_around() {
+    let (lake, rows) = (lake(), "FROM (VALUES (9223372036854775807, 2000000000::int, 1), (1, 2::int, 1)) t(big, small, g)");
+    for overflow in ["small * 2::int", "big + 1", "-big - 2", "sum(big * g * 2)"] {
+        assert!(
+            value(&lake, &format!("SELECT {overflow} {rows}")).await.unwrap_err().to_string().contains("verflow"),
+            "{overflow}"
+        );
+    }
+    for (sql, expected) in [
+        ("sum(big), count(DISTINCT g) {}", "9223372036854775808"),
+        ("sum(small + g) OVER (ORDER BY big ROWS 1 PRECEDING) {} ORDER BY 1 DESC", "2000000004"),
+        ("g + 1, avg(small) {} GROUP BY g + 1 HAVING g + 1 > 0 ORDER BY g + 1 LIMIT 1 + 1", "2"),
+    ] {
+        assert_eq!(value(&lake, &format!("SELECT {}", sql.replace("{}", rows))).await.unwrap(), expected);
+    }
+}
+
 #[test]
 fn models_come_after_those_that_they_read_and_circles_are_refused() {
     let ordered = models(&config("  b: { sql: SELECT * FROM gold.a }\n  a: { sql: SELECT * FROM silver.t }")).unwrap();

@@ -2,6 +2,8 @@
 
 mod rig;
 mod scale;
+#[cfg(test)]
+mod scenarios;
 mod simulation;
 
 use std::path::PathBuf;

@@ -196,8 +196,11 @@ impl Table {
     }
 
     async fn check(&self) -> Result<()> {
-        let totals =
-            sluicebox_sql::query(&self.context.lake, "SELECT count(*), sum(version) FROM silver.accounts").await?;
+        let totals = sluicebox_sql::query(
+            &self.context.lake,
+            "SELECT count(*), CAST(sum(version) AS BIGINT) FROM silver.accounts",
+        )
+        .await?;
         let totals = totals.try_collect::<Vec<_>>().await?;
         let found = [0, 1].map(|column| totals[0].column(column).as_primitive::<Int64Type>().value(0));
         let expected = [self.versions.len() as i64, self.versions.iter().map(|version| i64::from(*version)).sum()];

@@ -164,21 +164,20 @@ fn read_untyped(json: &[u8], builder: &mut ColumnBuilder, hints: &mut Hints) -> 
     }
 }
 
-/// `"1234"` is both a number and base64. Such a value goes by the config, or by the column's other values.
+/// `"1234"` is both a number and base64. So a column goes by the config, or by its first value that can be only one.
 fn notation(json: &[u8], hints: &mut Hints) -> Result<DecimalNotation, Unfit> {
+    if let Some(notation) = hints.notation {
+        return Ok(notation);
+    }
     let text = &json[1..json.len() - 1];
-    let digits = text.iter().all(u8::is_ascii_digit);
-    match hints.notation {
-        Some(notation) if hints.notation_is_set || (digits && text.len().is_multiple_of(4)) => Ok(notation),
-        None if digits && text.len().is_multiple_of(4) && !text.is_empty() => Err(Unfit::AmbiguousDecimal),
-        // Words such as POSITIVE_INFINITY are text too, but only a number is evidence.
-        _ if text.iter().all(|byte| byte.is_ascii_digit() || b".-".contains(byte)) => {
-            Ok(*hints.notation.insert(DecimalNotation::Text))
-        }
-        // Junk such as `null` is valid base64, so a column that has shown text stays text.
-        Some(notation) => Ok(notation),
-        None if BASE64_STANDARD.decode(text).is_ok() => Ok(*hints.notation.insert(DecimalNotation::Base64)),
-        None => Ok(DecimalNotation::Text),
+    let is_number =
+        text.iter().any(u8::is_ascii_digit) && text.iter().all(|byte| byte.is_ascii_digit() || b".-".contains(byte));
+    match (is_number, BASE64_STANDARD.decode(text).is_ok_and(|bytes| !bytes.is_empty())) {
+        (true, true) => Err(Unfit::AmbiguousDecimal),
+        (true, false) => Ok(*hints.notation.insert(DecimalNotation::Text)),
+        (false, true) => Ok(*hints.notation.insert(DecimalNotation::Base64)),
+        // A word such as NAN, which fits neither way.
+        (false, false) => Ok(DecimalNotation::Text),
     }
 }
 

@@ -14,6 +14,8 @@ use crate::{Lake, Layer, Result};
 
 /// The table property that tells followers the key columns, joined by commas.
 pub const KEY_PROPERTY: &str = "sluicebox.key";
+pub const SOURCE_PROPERTY: &str = "sluicebox.source";
+pub const ORIGIN_PROPERTY: &str = "sluicebox.origin";
 
 impl Definition {
     /// A column that is not defined is never let through in the clear.

@@ -100,6 +100,10 @@ pub struct Origin {
     pub definition: Option<Definition>,
     /// Why its records wait in rejects.
     pub hold: Option<String>,
+    /// Every column that a record has had while the table was held. The oldest held records may lack some.
+    pub seen: BTreeSet<String>,
+    /// Columns that a config has masked while the table was held. A worker with an older config must not drain them in the clear.
+    pub hidden: BTreeSet<String>,
 }
 
 /// What one table gains and loses.

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::bronze::{KEY_PROPERTY, write_bronze};
+pub use self::bronze::{KEY_PROPERTY, ORIGIN_PROPERTY, SOURCE_PROPERTY, write_bronze};
 pub use self::entry::{
     Column, Definition, Entry, FileChange, Kind, Origin, Range, Replay, ReplayMove, TopicFacts, offset_digest,
 };

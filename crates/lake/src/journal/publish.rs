@@ -3,7 +3,7 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{FileChange, Journal, Kind};
+use super::{FileChange, Journal, Kind, ORIGIN_PROPERTY, SOURCE_PROPERTY};
 use crate::delta::{Add, Commit, Draft, Layout, Outcome, Table, removal};
 use crate::{LakeError, Layer, Result, TableName, rejects};
 
@@ -45,10 +45,14 @@ impl Journal {
             self.targets.get(name).is_none_or(|table| table.position(&upstream) < state.touched_at.get(name).copied())
         };
         let behind: Vec<_> = state.touched_at.keys().filter(is_behind).collect();
-        let behind: Vec<_> = behind.into_iter().map(|name| (name.clone(), self.targets.remove(name))).collect();
-        let work: Vec<_> = behind.into_iter().map(|(name, table)| self.publish_to(name, table)).collect();
-        let published: Vec<_> = stream::iter(work).buffer_unordered(TABLES_AT_ONCE).try_collect().await?;
-        self.targets.extend(published.into_iter().map(|table| (table.name().clone(), table)));
+        // Rejects go first: silver asks them what came between two changes of bronze.
+        let (rejects, bronze): (Vec<_>, _) = behind.into_iter().partition(|name| name.layer == Layer::Ops);
+        for names in [rejects, bronze] {
+            let tables: Vec<_> = names.into_iter().map(|name| (name.clone(), self.targets.remove(name))).collect();
+            let work: Vec<_> = tables.into_iter().map(|(name, table)| self.publish_to(name, table)).collect();
+            let published: Vec<_> = stream::iter(work).buffer_unordered(TABLES_AT_ONCE).try_collect().await?;
+            self.targets.extend(published.into_iter().map(|table| (table.name().clone(), table)));
+        }
         Ok(())
     }
 
@@ -87,20 +91,28 @@ impl Journal {
             // Appends go together. Anything else has a commit of its own, so that followers can tell it apart.
             let appends = pending
                 .iter()
-                .take_while(|(_, kind, change)| *kind != Kind::Replay && change.remove.is_empty())
+                .take_while(|(_, kind, change)| matches!(kind, Kind::Batch | Kind::Drain) && change.remove.is_empty())
                 .count();
             let Some(entries) = pending.get(..appends.max(1)) else { return Ok(table) };
-            let (version, gone) =
-                (table.version(), entries[0].2.remove.iter().find(|file| table.file(&file.path).is_none()));
-            if gone.is_some() || table.commit(self.draft(&table, entries, appends == 0)?).await? != Outcome::Committed {
-                table.catch_up().await?;
-            }
-            if let Some(gone) = gone.filter(|_| table.version() == version) {
-                let cause = format!(
-                    "{} was compacted while a journal entry needed it. RESTORE the table to before that",
-                    gone.path
-                );
-                return Err(LakeError::Foreign { table: name.to_string(), cause });
+            let (known, (_, kind, change)) = (table.version(), &entries[0]);
+            let Some(gone) = change.remove.iter().find(|file| table.file(&file.path).is_none()) else {
+                if table.commit(self.draft(&table, entries, appends == 0)?).await? == Outcome::Overtaken {
+                    table.catch_up().await?;
+                }
+                continue;
+            };
+            table.catch_up().await?;
+            match kind {
+                _ if table.version() != known => {}
+                // Another program has compacted the files, so ours is not needed.
+                Kind::Compact => pending[0].2 = FileChange::default(),
+                _ => {
+                    let cause = format!(
+                        "{} was compacted while a journal entry needed it. RESTORE the table to before that",
+                        gone.path
+                    );
+                    return Err(LakeError::Foreign { table: name.to_string(), cause });
+                }
             }
         }
     }
@@ -148,8 +160,9 @@ impl Journal {
         if table.name().layer != Layer::Bronze {
             return Ok(rejects::layout());
         }
-        let mut definitions = self.state.definitions().map(|(_, definition)| definition);
-        let definition = definitions.find(|definition| *definition.name == *table.name().name);
-        definition.ok_or_else(|| LakeError::Missing(format!("the definition of {}", table.name())))?.layout()
+        let found = self.state.definitions().find(|(_, definition)| *definition.name == *table.name().name);
+        let (origin, definition) =
+            found.ok_or_else(|| LakeError::Missing(format!("the definition of {}", table.name())))?;
+        Ok(definition.layout()?.with_property(SOURCE_PROPERTY, self.source()).with_property(ORIGIN_PROPERTY, origin))
     }
 }

@@ -59,6 +59,11 @@ impl State {
         self.origins.iter().filter_map(|(origin, known)| Some((origin, known.definition.as_ref()?)))
     }
 
+    /// The topics that have carried a source's table.
+    pub fn carriers<'a>(&'a self, origin: &'a str) -> impl Iterator<Item = (&'a Arc<str>, &'a Topic)> + Clone {
+        self.topics.iter().filter(move |(_, topic)| topic.facts.origins.contains(origin))
+    }
+
     pub fn holds(&self) -> impl Iterator<Item = (&Arc<str>, &str)> {
         self.origins.iter().filter_map(|(origin, known)| Some((origin, known.hold.as_deref()?)))
     }

@@ -86,6 +86,10 @@ impl Reader {
         }
     }
 
+    pub fn key(&self) -> &[String] {
+        &self.key
+    }
+
     /// The key columns of a table, and the named others.
     pub fn key_columns_and(&self, table: &Schema, others: &[&str]) -> SchemaRef {
         select(table, |name| self.key.iter().any(|key| key == name) || others.contains(&name))

@@ -7,6 +7,7 @@ mod fold;
 mod index;
 mod past;
 mod recover;
+mod rejected;
 mod replica;
 mod rows;
 mod runs;

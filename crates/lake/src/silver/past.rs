@@ -40,7 +40,7 @@ impl Past<'_> {
         let probe = std::sync::Arc::new(arrow::datatypes::Schema::new(vec![audit::field(audit::SOURCE_POSITION)]));
         let wanted = reader.stamp_columns_and(self.bronze.schema(), &[audit::OP, audit::RECORD_HASH]);
         let mut batches = Vec::new();
-        for file in self.files() {
+        for file in self.files().into_iter().filter(|_| !positions.is_empty()) {
             let range = Stats::of(file)
                 .text_range(audit::SOURCE_POSITION)
                 .map(|(low, high)| Position::from_text(low)..=Position::from_text(high));

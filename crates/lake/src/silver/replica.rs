@@ -11,7 +11,7 @@ use super::files::{File, Files};
 use super::fold::{Fold, Reach, latest_truncate};
 use super::index::{Address, Entry, Index, Key, KeySet, Place};
 use super::past::Past;
-use super::rows::assemble;
+use super::rejected::Rejected;
 use crate::Result;
 use crate::delta::{Partition, Table, write_file};
 
@@ -19,6 +19,7 @@ pub struct Replica {
     pub reader: Reader,
     pub index: Index,
     pub files: Files,
+    pub rejected: Rejected,
     /// The latest truncate.
     pub floor: Option<Stamp>,
     pub has_partial_rows: bool,
@@ -41,6 +42,7 @@ impl Replica {
             reader,
             index: Index::new(bronze.lake()),
             files,
+            rejected: Rejected::new(bronze),
             floor: None,
             has_partial_rows: false,
             orphans: BTreeMap::new(),
@@ -65,14 +67,17 @@ impl Replica {
             }
         }
 
-        self.index.make_room(set.changes.len() + unsettled.len())?;
-        self.index.fetch(set.changes.iter().map(|change| change.key).chain(unsettled.iter().copied()))?;
+        self.index.make_room(set.changes.len())?;
+        self.index.fetch(set.changes.iter().map(|change| change.key))?;
         let mut fold =
             Fold::new(&set, Reach::Latest { has_partial_rows: self.has_partial_rows }, self.floor, unsettled);
         let rewinding = fold.run(&mut self.index.recent, 0..set.changes.len() as u32, None);
         if !rewinding.is_empty() {
             let copies = past.first_copies(&mut self.reader, &set, &rewinding).await?;
             fold.run(&mut self.index.recent, rewinding, Some(&copies));
+        }
+        if self.has_partial_rows {
+            self.include_heirs(&mut fold.unsettled, past).await?;
         }
         // A key that is set aside takes its delete with it, which can orphan the next key in turn.
         while let orphans @ [_, ..] = &fold.orphans()[..] {
@@ -119,6 +124,20 @@ impl Replica {
         Ok(before.is_none_or(|before| floor.beats(&before)))
     }
 
+    /// A key's past may turn out different, and with it the values that it handed on in a key change.
+    async fn include_heirs(&mut self, keys: &mut KeySet, past: &Past<'_>) -> Result<()> {
+        let mut newest = keys.clone();
+        while !newest.is_empty() {
+            let set = past.of_keys(&mut self.reader, &newest).await?;
+            let deletes =
+                set.changes.iter().filter(|change| change.op == Op::Delete).map(|change| change.stamp.position);
+            let found = past.at_positions(&mut self.reader, &deletes.collect()).await?;
+            let heirs = found.changes.iter().filter(|change| change.op == Op::Create).map(|change| change.key);
+            newest = heirs.filter(|key| keys.insert(*key)).collect();
+        }
+        Ok(())
+    }
+
     async fn settle(
         &mut self,
         fold: &Fold<'_>,
@@ -132,7 +151,7 @@ impl Replica {
         self.index
             .recent
             .extend(deleted.iter().map(change).map(|change| (change.key, Entry::new(change.stamp, Place::Nowhere))));
-        settled.rows.extend(assemble(fold, &mut live, schema, silver, &self.files).await?);
+        settled.rows.extend(self.assemble(fold, &mut live, schema, silver).await?);
         settled.live.extend(live.iter().map(change).map(|change| (change.key, change.stamp)));
         Ok(())
     }
@@ -147,6 +166,7 @@ impl Replica {
         settled: &mut Settled,
     ) -> Result<()> {
         tracing::debug!("{}: folding {} keys again from bronze", silver.name(), keys.len());
+        self.index.fetch(keys.iter().copied())?;
         // Stands for a key that turns out to have no change. Removing it would bare an older entry on disk.
         let never = Stamp { seq: i64::MIN, emitted_us: i64::MIN, position: Position::NONE, lane: 0 };
         let blank = Entry::new(self.floor.unwrap_or(never), Place::Nowhere);
@@ -166,11 +186,8 @@ impl Replica {
             let orphans: Vec<_> = fold.orphans().into_iter().filter(|(key, _)| keys.contains(key)).collect();
             let positions: BTreeSet<_> =
                 orphans.iter().map(|(_, position)| *position).filter(|it| searched.insert(*it)).collect();
-            let known = family.len();
-            if !positions.is_empty() {
-                let found = past.at_positions(&mut self.reader, &positions).await?;
-                family.extend(found.changes.iter().filter(|change| change.op == Op::Delete).map(|change| change.key));
-            }
+            let (known, found) = (family.len(), past.at_positions(&mut self.reader, &positions).await?);
+            family.extend(found.changes.iter().filter(|change| change.op == Op::Delete).map(|change| change.key));
             if family.len() == known {
                 orphans.into_iter().for_each(|(key, position)| self.orphans.entry(position).or_default().push(key));
                 let heads = fold.heads().filter(|(_, change)| keys.contains(&change.key)).map(|(at, _)| at).collect();

@@ -7,117 +7,139 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, RecordBatch, StringArray, new_null_array,
 };
 use arrow::compute::{concat_batches, filter_record_batch, interleave};
-use arrow::datatypes::{Fields, Schema, SchemaRef};
+use arrow::datatypes::{Fields, Int64Type, Schema, SchemaRef};
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
 use sluicebox_change::audit;
 
 use super::changes::column;
-use super::files::Files;
 use super::fold::{Fold, Origin};
+use super::replica::Replica;
 use crate::Result;
 use crate::delta::{Rows, Table, conform, read_file};
+use crate::rejects::key_text;
 
-/// Returns the rows of these changes, and sorts the changes into the order of the rows.
-pub async fn assemble(
-    fold: &Fold<'_>,
-    heads: &mut [u32],
-    schema: &SchemaRef,
-    silver: &Table,
-    files: &Files,
-) -> Result<Vec<RecordBatch>> {
-    let change = |at: &u32| &fold.set.changes[*at as usize];
-    let order = |at: &u32| (change(at).is_partial, change(at).batch, change(at).row);
-    if !heads.is_sorted_by_key(order) {
-        heads.sort_unstable_by_key(order);
-    }
-    let (whole, partial) = heads.split_at(heads.partition_point(|at| !change(at).is_partial));
-    let batches: Vec<_> = fold.set.batches.iter().map(|batch| conform(batch, schema)).collect::<Result<_>>()?;
-    let mut rows = Vec::new();
-    for heads in whole.chunk_by(|a, b| change(a).batch == change(b).batch) {
-        let batch = &batches[change(&heads[0]).batch as usize];
-        let mut wanted = BooleanBufferBuilder::new(batch.num_rows());
-        wanted.append_n(batch.num_rows(), false);
-        heads.iter().for_each(|at| wanted.set_bit(change(at).row as usize, true));
-        rows.push(filter_record_batch(batch, &BooleanArray::new(wanted.finish(), None))?);
-    }
-    if !partial.is_empty() {
-        rows.push(complete(fold, partial, &batches, schema, silver, files).await?);
-    }
-    Ok(rows)
-}
-
-async fn complete(
-    fold: &Fold<'_>,
-    heads: &[u32],
-    batches: &[RecordBatch],
-    schema: &SchemaRef,
-    silver: &Table,
-    files: &Files,
-) -> Result<RecordBatch> {
-    let mut origins: BTreeMap<&str, Vec<(usize, Origin)>> = BTreeMap::new();
-    let mut stored_rows: BTreeMap<u16, RoaringBitmap> = BTreeMap::new();
-    for (row, at) in heads.iter().enumerate() {
-        for name in fold.omitted(*at) {
-            let origin = fold.trace(*at, name);
-            if let Origin::Stored(address) = origin {
-                stored_rows.entry(address.slot).or_default().insert(address.row);
-            }
-            origins.entry(name).or_default().push((row, origin));
+impl Replica {
+    /// Returns the rows of these changes, and sorts the changes into the order of the rows.
+    pub async fn assemble(
+        &mut self,
+        fold: &Fold<'_>,
+        heads: &mut [u32],
+        schema: &SchemaRef,
+        silver: &Table,
+    ) -> Result<Vec<RecordBatch>> {
+        let change = |at: &u32| &fold.set.changes[*at as usize];
+        let order = |at: &u32| (change(at).is_partial, change(at).batch, change(at).row);
+        if !heads.is_sorted_by_key(order) {
+            heads.sort_unstable_by_key(order);
         }
+        let (whole, partial) = heads.split_at(heads.partition_point(|at| !change(at).is_partial));
+        let batches: Vec<_> = fold.set.batches.iter().map(|batch| conform(batch, schema)).collect::<Result<_>>()?;
+        let mut rows = Vec::new();
+        for heads in whole.chunk_by(|a, b| change(a).batch == change(b).batch) {
+            let batch = &batches[change(&heads[0]).batch as usize];
+            let mut wanted = BooleanBufferBuilder::new(batch.num_rows());
+            wanted.append_n(batch.num_rows(), false);
+            heads.iter().for_each(|at| wanted.set_bit(change(at).row as usize, true));
+            rows.push(filter_record_batch(batch, &BooleanArray::new(wanted.finish(), None))?);
+        }
+        if !partial.is_empty() {
+            self.rejected.refresh(silver.lake()).await?;
+            rows.push(self.complete(fold, partial, &batches, schema, silver).await?);
+        }
+        Ok(rows)
     }
 
-    let needed =
-        schema.fields().iter().filter(|it| origins.contains_key(it.name().as_str()) || it.name() == audit::UNAVAILABLE);
-    let needed = Arc::new(Schema::new(needed.cloned().collect::<Fields>()));
-    let (mut stored, mut first_of_slot) = (Vec::new(), BTreeMap::new());
-    for (slot, rows) in &stored_rows {
-        first_of_slot.insert(*slot, stored.iter().map(RecordBatch::num_rows).sum::<usize>());
-        let read = read_file(silver.lake(), silver.name(), &files.get(*slot).add, &needed, Rows::Only(rows)).await?;
-        stored.extend(read.try_collect::<Vec<_>>().await?);
-    }
-    let stored = concat_batches(&needed, &stored)?;
-    let stored_unknown = column(&stored, audit::UNAVAILABLE)?.as_string::<i32>();
-
-    // Values are picked from the changes' batches, then the stored rows, then a NULL.
-    let (from_stored, from_null) = (batches.len(), batches.len() + 1);
-    let of_change =
-        |at: u32| (fold.set.changes[at as usize].batch as usize, fold.set.changes[at as usize].row as usize);
-    let mut unknown = vec![Vec::new(); heads.len()];
-    let mut picks: BTreeMap<&str, Vec<(usize, usize)>> = BTreeMap::new();
-    let own_rows: Vec<_> = heads.iter().map(|at| of_change(*at)).collect();
-    for (name, origins) in &origins {
-        let picks = picks.entry(name).or_insert_with(|| own_rows.clone());
-        for (row, origin) in origins {
-            let pick = match *origin {
-                Origin::Change(at) => Some(of_change(at)),
-                Origin::Stored(address) => {
-                    let at = first_of_slot[&address.slot] + stored_rows[&address.slot].rank(address.row) as usize - 1;
-                    let lacks_it =
-                        stored_unknown.is_valid(at) && stored_unknown.value(at).split(',').any(|it| it == *name);
-                    (!lacks_it).then_some((from_stored, at))
+    async fn complete(
+        &self,
+        fold: &Fold<'_>,
+        heads: &[u32],
+        batches: &[RecordBatch],
+        schema: &SchemaRef,
+        silver: &Table,
+    ) -> Result<RecordBatch> {
+        let mut origins: BTreeMap<&str, Vec<(usize, Origin)>> = BTreeMap::new();
+        let mut stored_rows: BTreeMap<u16, RoaringBitmap> = BTreeMap::new();
+        for (row, at) in heads.iter().enumerate() {
+            for name in fold.omitted(*at) {
+                let origin = fold.trace(*at, name);
+                if let Origin::Stored(address) = origin {
+                    stored_rows.entry(address.slot).or_default().insert(address.row);
                 }
-                Origin::Unknown | Origin::OldKey(_) => None,
-            };
-            unknown[*row].extend(pick.is_none().then_some(*name));
-            picks[*row] = pick.unwrap_or((from_null, 0));
+                origins.entry(name).or_default().push((row, origin));
+            }
         }
-    }
 
-    let columns = schema.fields().iter().enumerate().map(|(index, field)| {
-        if field.name() == audit::UNAVAILABLE {
-            let lists = unknown.iter().map(|names| (!names.is_empty()).then(|| names.join(",")));
-            return Ok(Arc::new(StringArray::from_iter(lists)) as ArrayRef);
+        let needed = schema.fields().iter().filter(|it| {
+            origins.contains_key(it.name().as_str()) || [audit::UNAVAILABLE, audit::SEQ].contains(&it.name().as_str())
+        });
+        let needed = Arc::new(Schema::new(needed.cloned().collect::<Fields>()));
+        let (mut stored, mut first_of_slot) = (Vec::new(), BTreeMap::new());
+        for (slot, rows) in &stored_rows {
+            first_of_slot.insert(*slot, stored.iter().map(RecordBatch::num_rows).sum::<usize>());
+            let read =
+                read_file(silver.lake(), silver.name(), &self.files.get(*slot).add, &needed, Rows::Only(rows)).await?;
+            stored.extend(read.try_collect::<Vec<_>>().await?);
         }
-        let null = new_null_array(field.data_type(), 1);
-        let sources = batches
-            .iter()
-            .map(|batch| batch.column(index))
-            .chain([stored.column_by_name(field.name()).unwrap_or(&null), &null]);
-        interleave(
-            &sources.map(AsRef::as_ref).collect::<Vec<_>>(),
-            picks.get(field.name().as_str()).unwrap_or(&own_rows),
-        )
-    });
-    Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)
+        let stored = concat_batches(&needed, &stored)?;
+        let stored_unknown = column(&stored, audit::UNAVAILABLE)?.as_string::<i32>();
+
+        let stored_seqs = column(&stored, audit::SEQ)?.as_primitive::<Int64Type>();
+        let is_outdated = |head: u32, name: &str, seq: i64| {
+            let change = &fold.set.changes[head as usize];
+            let key = || {
+                key_text(
+                    self.reader.key(),
+                    |name| batches[change.batch as usize].column_by_name(name),
+                    change.row as usize,
+                )
+            };
+            !self.rejected.is_empty()
+                && key().is_some_and(|key| self.rejected.has_sent(&key, name, seq, change.stamp.seq))
+        };
+
+        // Values are picked from the changes' batches, then the stored rows, then a NULL.
+        let (from_stored, from_null) = (batches.len(), batches.len() + 1);
+        let of_change =
+            |at: u32| (fold.set.changes[at as usize].batch as usize, fold.set.changes[at as usize].row as usize);
+        let mut unknown = vec![Vec::new(); heads.len()];
+        let mut picks: BTreeMap<&str, Vec<(usize, usize)>> = BTreeMap::new();
+        let own_rows: Vec<_> = heads.iter().map(|at| of_change(*at)).collect();
+        for (name, origins) in &origins {
+            let picks = picks.entry(name).or_insert_with(|| own_rows.clone());
+            for (row, origin) in origins {
+                let pick = match *origin {
+                    Origin::Change(at) => Some((of_change(at), fold.set.changes[at as usize].stamp.seq)),
+                    Origin::Stored(address) => {
+                        let at =
+                            first_of_slot[&address.slot] + stored_rows[&address.slot].rank(address.row) as usize - 1;
+                        let lacks_it =
+                            stored_unknown.is_valid(at) && stored_unknown.value(at).split(',').any(|it| it == *name);
+                        (!lacks_it).then_some(((from_stored, at), stored_seqs.value(at)))
+                    }
+                    Origin::Unknown | Origin::OldKey(_) => None,
+                };
+                let pick = pick.filter(|(_, seq)| !is_outdated(heads[*row], name, *seq)).map(|(pick, _)| pick);
+                unknown[*row].extend(pick.is_none().then_some(*name));
+                picks[*row] = pick.unwrap_or((from_null, 0));
+            }
+        }
+
+        let columns = schema.fields().iter().enumerate().map(|(index, field)| {
+            if field.name() == audit::UNAVAILABLE {
+                let lists = unknown.iter().map(|names| (!names.is_empty()).then(|| names.join(",")));
+                return Ok(Arc::new(StringArray::from_iter(lists)) as ArrayRef);
+            }
+            let null = new_null_array(field.data_type(), 1);
+            let sources = batches
+                .iter()
+                .map(|batch| batch.column(index))
+                .chain([stored.column_by_name(field.name()).unwrap_or(&null), &null]);
+            interleave(
+                &sources.map(AsRef::as_ref).collect::<Vec<_>>(),
+                picks.get(field.name().as_str()).unwrap_or(&own_rows),
+            )
+        });
+        Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?)?)
+    }
 }

@@ -2,14 +2,17 @@
 //!
 //! An error is the reason for a hold, and gives the remedy.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use arrow::datatypes::DataType;
 use sluicebox_change::{Changes, Fault, audit, type_name};
 use sluicebox_config::{Config, Mask, MaskRule, Table, lake_name, nearest};
-use sluicebox_lake::delta::{arrow_type, delta_type};
-use sluicebox_lake::journal::{Column, Definition, State};
+use sluicebox_lake::delta::{DeltaType, arrow_type, delta_type};
+use sluicebox_lake::journal::{Column, Definition, Origin, State};
 use sluicebox_privacy::{looks_personal, masked_type};
+
+/// It has to fit in a folder's name.
+const LONGEST_NAME: usize = 200;
 
 /// The entry of `tables` for a source's table.
 pub fn declared<'c>(config: &'c Config, source: &'c str, origin: &str) -> Option<(&'c String, &'c Table)> {
@@ -25,7 +28,7 @@ pub struct Admission<'a> {
     pub config: &'a Config,
     pub source: &'a str,
     pub state: &'a State,
-    /// Table names that other sources, or other tables of this batch, have.
+    /// Table names that other tables of this batch have.
     pub taken: &'a HashSet<String>,
     pub origin: &'a str,
 }
@@ -39,35 +42,43 @@ impl Admission<'_> {
         let mut definition = stored.cloned().unwrap_or(Definition { name, system: None, key: vec![], columns: vec![] });
         definition.system = definition.system.or_else(|| runs.iter().find_map(|run| run.system.clone()));
 
+        runs.iter().try_for_each(|run| check_names(run))?;
         let known = definition.columns.len();
+        let origin = self.state.origins.get(self.origin).cloned().unwrap_or_default();
+        let sent = runs.iter().flat_map(|run| &run.columns).map(|(name, values)| (name, values.data_type()));
+        let unsent = origin
+            .seen
+            .iter()
+            .filter(|name| !runs.iter().any(|run| has(run, name)))
+            .map(|name| (name, &DataType::Null));
         let mut undecided = Vec::new();
-        for run in runs {
-            check_names(run)?;
-            for (name, values) in &run.columns {
-                let at = definition.columns.iter().position(|column| column.name == *name);
-                let rule = table.mask.rule_for(name);
-                // A `plaintext` glob speaks for the columns that the table had when it was first stored.
-                let is_decided = |rule: &MaskRule| {
-                    !rule.by_glob || rule.mask != Mask::Plaintext || known == 0 || at.is_some_and(|at| at < known)
-                };
-                if !rule.as_ref().is_some_and(is_decided)
-                    && *values.data_type() != DataType::Boolean
-                    && looks_personal(name)
-                {
-                    undecided.extend((!undecided.contains(&name)).then_some(name));
-                }
-                let mask = rule.map_or(Mask::Plaintext, |rule| rule.mask);
-                let at = at.unwrap_or_else(|| {
-                    definition.columns.push(Column {
-                        name: name.clone(),
-                        source_type: None,
-                        stored_type: None,
-                        mask: mask.clone(),
-                    });
-                    definition.columns.len() - 1
-                });
-                merge_column(&mut definition.columns[at], values.data_type(), mask)?;
+        for (name, data_type) in sent.chain(unsent) {
+            let (at, rule) =
+                (definition.columns.iter().position(|column| column.name == *name), table.mask.rule_for(name));
+            let is_settled = rule.as_ref().is_some_and(MaskRule::is_deliberate);
+            // A `plaintext` glob speaks for the columns that the table had when it was first stored.
+            let is_covered = rule.is_some() && (known == 0 || at.is_some_and(|at| at < known));
+            let stored_type = at.and_then(|at| definition.columns[at].source_type.as_ref());
+            let is_flag = *data_type == DataType::Boolean || stored_type == Some(&DeltaType::BOOLEAN);
+            if !is_settled && origin.hidden.contains(name) {
+                return Err(format!(
+                    "another config masks `{name}`. Give it that mask here too, or write `{name}: plaintext`"
+                ));
             }
+            if !is_settled && !is_covered && !is_flag && looks_personal(name) && !undecided.contains(&name) {
+                undecided.push(name);
+            }
+            let mask = rule.map_or(Mask::Plaintext, |rule| rule.mask);
+            let at = at.unwrap_or_else(|| {
+                definition.columns.push(Column {
+                    name: name.clone(),
+                    source_type: None,
+                    stored_type: None,
+                    mask: mask.clone(),
+                });
+                definition.columns.len() - 1
+            });
+            merge_column(&mut definition.columns[at], data_type, mask)?;
         }
         if !undecided.is_empty() {
             return Err(self.ask_for_masks(&definition.name, declared.is_some(), &undecided));
@@ -83,6 +94,7 @@ impl Admission<'_> {
                 ));
             }
         }
+        check_renames(&definition, stored, table, runs)?;
         settle_key(&mut definition, table, runs)?;
         let mut faults = runs.iter().flat_map(|run| &run.faults);
         faults
@@ -92,7 +104,7 @@ impl Admission<'_> {
 
     fn name(&self, declared: Option<&String>, stored: Option<&Definition>) -> Result<String, String> {
         let name = declared.cloned().unwrap_or_else(|| lake_name(self.origin));
-        let entry = |name: &str| format!("`{name}: {{ source: {}, from: {} }}`", self.source, self.quoted_origin());
+        let entry = |name: &str| format!("`{name}: {{ source: {}, from: {} }}`", self.source, quoted(self.origin));
         if let Some(stored) = stored {
             let remedy = format!(
                 "it is stored as {0}, and cannot be renamed. Under `tables`, write {1}",
@@ -104,11 +116,8 @@ impl Admission<'_> {
         let is_taken = self.taken.contains(&name)
             || self.state.definitions().any(|(_, definition)| definition.name == name)
             || (declared.is_none() && self.config.tables.contains_key(&name));
-        if is_taken || name.len() > 200 {
-            return Err(format!(
-                "the name {name} is too long, or another table has it. Under `tables`, add {}",
-                entry("NEW_NAME")
-            ));
+        if is_taken || name.len() > LONGEST_NAME {
+            return Err(name_is_taken(&name, self.source, self.origin));
         }
         // A slip in `from` must not let a table be discovered and stored without its masks.
         let is_seen = |from: &str| self.state.definitions().any(|(origin, _)| lake_name(origin) == lake_name(from));
@@ -121,17 +130,12 @@ impl Admission<'_> {
             if is_near && !is_seen(from) && !self.taken.contains(other) {
                 return Err(format!(
                     "tables.{other} has masks and matches no table. If it means this one, give it `from: {}`; if not, add {}",
-                    self.quoted_origin(),
+                    quoted(self.origin),
                     entry(&name)
                 ));
             }
         }
         Ok(name)
-    }
-
-    fn quoted_origin(&self) -> String {
-        let is_plain = self.origin.chars().all(|c| c.is_alphanumeric() || "._".contains(c));
-        if is_plain { self.origin.to_owned() } else { format!("{:?}", self.origin) }
     }
 
     fn ask_for_masks(&self, name: &str, is_declared: bool, columns: &[&String]) -> String {
@@ -142,7 +146,7 @@ impl Admission<'_> {
             false => format!(
                 "Add under `tables`: `{name}: {{ source: {}, from: {}, {masks} }}`",
                 self.source,
-                self.quoted_origin()
+                quoted(self.origin)
             ),
         };
         let looks = if columns.len() == 1 { "looks personal and has" } else { "look personal and have" };
@@ -151,6 +155,75 @@ impl Admission<'_> {
             join(|column| format!("`{column}`"))
         )
     }
+}
+
+fn quoted(origin: &str) -> String {
+    if origin.chars().all(|c| c.is_alphanumeric() || "._".contains(c)) {
+        origin.to_owned()
+    } else {
+        format!("{origin:?}")
+    }
+}
+
+pub fn name_is_taken(name: &str, source: &str, origin: &str) -> String {
+    let entry = format!("NEW_NAME: {{ source: {source}, from: {} }}", quoted(origin));
+    format!("the name {name} is too long, or another table has it. Under `tables`, add `{entry}`")
+}
+
+fn has(run: &Changes, column: &str) -> bool {
+    run.columns.iter().any(|(name, _)| name == column)
+}
+
+/// A masked column that goes while another comes may be the same column under a new name.
+fn check_renames(
+    definition: &Definition,
+    stored: Option<&Definition>,
+    table: &Table,
+    runs: &[&Changes],
+) -> Result<(), String> {
+    let is_stored =
+        |name: &str| stored.is_some_and(|it| it.columns.iter().any(|it| it.name == name && it.stored_type.is_some()));
+    let masked =
+        definition.columns.iter().filter(|column| column.mask != Mask::Plaintext && column.stored_type.is_some());
+    for gone in masked.map(|column| &column.name) {
+        let without = runs.iter().filter(|run| run.whole_rows && !has(run, gone));
+        let mut new = without.flat_map(|run| &run.columns).map(|(name, _)| name).filter(|name| {
+            !is_stored(name)
+                && !table.mask.rule_for(name).as_ref().is_some_and(MaskRule::is_deliberate)
+                && !runs.iter().any(|run| has(run, gone) && has(run, name))
+        });
+        if let Some(name) = new.next() {
+            return Err(format!(
+                "the masked column `{gone}` has gone and `{name}` has come, which may be a rename. \
+                 Add `{name}: token` to tables.{}.mask (or `encrypt`, or `plaintext` if it is another column)",
+                definition.name
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The source's table as it is after these changes were admitted, or held for a reason.
+pub fn origin_after(
+    before: &Origin,
+    verdict: &Result<Definition, String>,
+    table: Option<&Table>,
+    columns: &BTreeSet<String>,
+) -> Origin {
+    let mut after = Origin { hold: verdict.clone().err(), ..before.clone() };
+    match verdict {
+        Ok(definition) => after.definition = Some(definition.clone()),
+        Err(_) => {
+            after.seen.extend(columns.iter().cloned());
+            let names =
+                columns.iter().map(String::as_str).chain(table.iter().flat_map(|table| table.mask.exact_names()));
+            let is_hidden = |name: &&str| {
+                table.and_then(|table| table.mask.rule_for(name)).is_some_and(|rule| rule.mask != Mask::Plaintext)
+            };
+            after.hidden.extend(names.filter(is_hidden).map(str::to_owned));
+        }
+    }
+    after
 }
 
 fn check_names(run: &Changes) -> Result<(), String> {

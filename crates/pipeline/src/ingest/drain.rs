@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sluicebox_change::{Records, audit};
 use sluicebox_lake::delta::{Add, Stats};
-use sluicebox_lake::journal::{Kind, Origin};
+use sluicebox_lake::journal::{Kind, Origin, State};
 use sluicebox_lake::rejects::{self, Shelf, Status};
 use sluicebox_privacy::KeyError;
 
@@ -14,11 +14,14 @@ use super::{Ingest, Piece, Seqs, payload};
 use crate::Result;
 
 impl Ingest {
-    /// Moves one batch of one held table. Returns false when there is nothing that could move.
-    pub async fn drain(&mut self) -> Result<bool> {
+    /// Moves one batch of one of the held tables that are `ours`. Returns false when there is nothing that could move.
+    pub async fn drain(&mut self, ours: impl Fn(&Arc<str>) -> bool) -> Result<bool> {
         let state = self.journal.state().clone();
-        self.stuck.retain(|origin| state.holds().any(|(held, _)| held == origin));
-        let Some((origin, _)) = state.holds().find(|(origin, _)| !self.stuck.contains(*origin)) else {
+        self.stuck.retain(|origin, known| {
+            state.holds().any(|(held, _)| held == origin) && *known == knowledge(&state, origin)
+        });
+        let Some((origin, _)) = state.holds().find(|(origin, _)| ours(origin) && !self.stuck.contains_key(*origin))
+        else {
             return Ok(false);
         };
         self.journal.latest(&rejects::table_name()).await?;
@@ -33,15 +36,15 @@ impl Ingest {
         };
         if pieces.iter().any(is_misread) {
             tracing::error!("{origin} stays held: its records cannot be read with today's `encoding` and `registry`");
-            self.stuck.insert(origin.clone());
+            self.mark_stuck(origin);
             return Ok(true);
         }
         let mut entry = self.source.context.author.entry(Kind::Drain);
         let mut sorted = self.source.sort(&state, pieces, Holds::Reconsider, entry.at_us).await?;
         let after = sorted.origins.remove(origin).unwrap_or(Origin { hold: None, ..before.clone() });
         if let Some(reason) = &after.hold {
-            self.stuck.insert(origin.clone());
-            if after.hold == before.hold {
+            self.mark_stuck(origin);
+            if after == *before {
                 tracing::error!("{origin} is held: {reason}");
                 return Ok(true);
             }
@@ -53,6 +56,10 @@ impl Ingest {
         entry.origins.insert(origin.clone(), Origin { hold, ..after });
         // Taken or not, the journal has moved, and there may be more to do.
         self.commit(entry, sorted, &state).await.map(|_| true)
+    }
+
+    pub(super) fn mark_stuck(&mut self, origin: &Arc<str>) {
+        self.stuck.insert(origin.clone(), knowledge(self.journal.state(), origin));
     }
 
     /// About one batch of files, and whether they are the last.
@@ -93,4 +100,9 @@ impl Ingest {
         }
         Ok(pieces)
     }
+}
+
+/// Grows when another table is defined or this one shows a new column, either of which can end its hold.
+fn knowledge(state: &State, origin: &str) -> usize {
+    state.definitions().count() + state.origins.get(origin).map_or(0, |origin| origin.seen.len())
 }

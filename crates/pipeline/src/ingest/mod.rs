@@ -42,8 +42,8 @@ pub struct Ingest {
     pub tallies: BTreeMap<Option<Arc<str>>, Tally>,
     /// Each topic's unreadable records since its last readable one.
     streaks: BTreeMap<Arc<str>, usize>,
-    /// Held tables that today's config does not release.
-    stuck: BTreeSet<Arc<str>>,
+    /// Held tables that today's config does not release, with how much was known then.
+    stuck: BTreeMap<Arc<str>, usize>,
     /// The state when replays and accepted gaps were last looked for, and the partitions that they have moved.
     noticed: Arc<State>,
     moved: BTreeSet<TopicPartition>,
@@ -54,7 +54,6 @@ impl Ingest {
     pub async fn open(context: &Arc<Context>, name: &str) -> Result<Self> {
         let mut journal = Journal::open(&context.lake, name).await?;
         journal.publish().await?;
-        context.note_names(name, journal.state());
         Ok(Self {
             source: Source::new(context, name)?,
             noticed: journal.state().clone(),
@@ -64,7 +63,7 @@ impl Ingest {
             undecided: BTreeMap::new(),
             tallies: BTreeMap::new(),
             streaks: BTreeMap::new(),
-            stuck: BTreeSet::new(),
+            stuck: BTreeMap::new(),
         })
     }
 
@@ -83,7 +82,6 @@ impl Ingest {
     pub async fn refresh(&mut self) -> Result<()> {
         self.journal.refresh().await?;
         self.journal.publish().await?;
-        self.source.context.note_names(self.name(), self.state());
         Ok(())
     }
 
@@ -210,7 +208,7 @@ impl Ingest {
 
         let verdict = self.commit(entry, sorted, state).await?;
         if verdict == Verdict::Taken {
-            self.stuck.extend(new_holds);
+            new_holds.iter().for_each(|origin| self.mark_stuck(origin));
             self.streaks.extend(streaks.into_iter().map(|(topic, streak)| (topic, streak.unwrap_or(0))));
         }
         Ok(verdict)

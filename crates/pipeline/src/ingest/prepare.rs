@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow::array::*;
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::filter_record_batch;
-use arrow::util::display::array_value_to_string;
 use sluicebox_change::{Changes, Event, Fault, Op, Position, RowDigest, audit};
 use sluicebox_config::{Expectation, Mask, OnFailure};
 use sluicebox_lake::journal::Definition;
+use sluicebox_lake::rejects::key_text;
 use sluicebox_privacy::without_key_version;
 use sluicebox_sql::Check;
 
@@ -21,10 +21,16 @@ const MICROS_A_DAY: i64 = 86_400_000_000;
 /// One run of changes, ready for bronze and rejects.
 pub struct Prepared {
     pub rows: RecordBatch,
-    /// By row of the changes: the reason, and the masked key.
-    pub rejected: BTreeMap<u32, (Arc<str>, Option<String>)>,
+    /// By row of the changes.
+    pub rejected: BTreeMap<u32, Rejection>,
     /// How many rows failed each check that only warns.
     pub warnings: Vec<(String, usize)>,
+}
+
+pub struct Rejection {
+    pub reason: Arc<str>,
+    pub key: Option<String>,
+    pub unavailable: Option<String>,
 }
 
 pub struct Preparation<'a> {
@@ -55,12 +61,23 @@ impl Preparation<'_> {
             columns.push((name.as_str(), self.context.keyring.mask(self.definition.mask_of(name), name, values)?));
         }
         let hashes = record_hashes(self.definition, &columns, changes.events.len())?;
-        let rejected: BTreeMap<_, _> =
-            reasons.into_iter().map(|(row, reason)| (row, (reason, self.key_of(&columns, row)))).collect();
         columns.extend(self.audit_columns(changes));
         columns.push((audit::RECORD_HASH, hashes));
 
         let mut rows = RecordBatch::try_from_iter(columns)?;
+        let rejection = |(row, reason): (u32, Arc<str>)| {
+            let unavailable = rows[audit::UNAVAILABLE].as_string::<i32>();
+            let unavailable = unavailable.is_valid(row as usize).then(|| unavailable.value(row as usize).to_owned());
+            (
+                row,
+                Rejection {
+                    reason,
+                    key: key_text(&self.definition.key, |name| rows.column_by_name(name), row as usize),
+                    unavailable,
+                },
+            )
+        };
+        let rejected: BTreeMap<_, _> = reasons.into_iter().map(rejection).collect();
         if !rejected.is_empty() {
             let mut kept = vec![true; rows.num_rows()];
             rejected.keys().for_each(|row| kept[*row as usize] = false);
@@ -99,12 +116,22 @@ impl Preparation<'_> {
         {
             return Ok(Ok(warnings));
         }
-        let batch = RecordBatch::try_from_iter(changes.columns.iter().map(|(name, values)| (name, values.clone())))?;
+        // Older records lack the columns that were added since, which come last here.
+        let later = self
+            .definition
+            .columns
+            .iter()
+            .filter(|column| !changes.columns.iter().any(|(name, _)| *name == column.name));
+        let later = later.map(|column| (&column.name, Arc::new(NullArray::new(changes.events.len())) as ArrayRef));
+        let batch = RecordBatch::try_from_iter(
+            changes.columns.iter().map(|(name, values)| (name, values.clone())).chain(later),
+        )?;
         let mut eligible: Vec<_> = changes.events.iter().map(|event| event.op.writes_row()).collect();
         reasons.keys().for_each(|row| eligible[*row as usize] = false);
         for Expectation { name, check, on_failure } in self.checks {
             let table = &self.definition.name;
             let check = match Check::new(check, &batch.schema()) {
+                Ok(check) if check.columns().iter().any(|column| *column >= changes.columns.len()) => continue,
                 Ok(check) => check,
                 Err(cause) => {
                     return Ok(Err(format!("check `{name}` cannot run: {cause} Mend it in tables.{table}.expect")));
@@ -135,16 +162,6 @@ impl Preparation<'_> {
             }
         }
         Ok(Ok(warnings))
-    }
-
-    fn key_of(&self, masked: &[(&str, ArrayRef)], row: u32) -> Option<String> {
-        let value = |key: &String| {
-            let (_, values) = masked.iter().find(|(name, _)| name == key)?;
-            let is_null = values.slice(row as usize, 1).logical_null_count() > 0;
-            Some((key.clone(), array_value_to_string(values, row as usize).ok().filter(|_| !is_null)?.into()))
-        };
-        let key: serde_json::Map<_, _> = self.definition.key.iter().map(value).collect::<Option<_>>()?;
-        Some(serde_json::Value::from(key).to_string())
     }
 
     fn audit_columns(&self, changes: &Changes) -> Vec<(&'static str, ArrayRef)> {

@@ -64,8 +64,7 @@ impl Ingest {
         }
         for (origin, after) in &sorted.origins {
             let before = state.origins.get(origin).cloned().unwrap_or_default();
-            let after =
-                sluicebox_lake::journal::Origin { definition: after.definition.clone(), hold: before.hold.clone() };
+            let after = sluicebox_lake::journal::Origin { hold: before.hold.clone(), ..after.clone() };
             entry.origins.extend((after != before).then(|| (origin.clone(), after)));
         }
 

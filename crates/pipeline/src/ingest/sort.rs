@@ -1,16 +1,17 @@
 //! Takes decoded records to where each belongs: a bronze table, a shelf of rejects, or the count of non-rows.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use sluicebox_cdc::Decoded;
 use sluicebox_change::Changes;
+use sluicebox_lake::Layer;
 use sluicebox_lake::journal::{Definition, Origin, State};
 use sluicebox_lake::rejects::{Reject, Shelf, Status};
 
-use super::admit::{Admission, declared};
-use super::prepare::{Preparation, Prepared};
+use super::admit::{Admission, declared, name_is_taken, origin_after};
+use super::prepare::{Preparation, Prepared, Rejection};
 use super::{Piece, Source, in_parallel, payload};
 use crate::Result;
 
@@ -45,12 +46,24 @@ impl Source {
         holds: Holds,
         ingested_us: i64,
     ) -> Result<Sorted> {
-        let verdicts = Arc::new(self.admit(state, &pieces, holds));
+        let mut verdicts = self.admit(state, &pieces, holds);
+        self.claim_names(state, &mut verdicts).await?;
+        let mut columns = BTreeMap::<_, BTreeSet<_>>::new();
+        for changes in
+            pieces.iter().flat_map(|(_, decoded)| &decoded.changes).filter(|changes| changes.names_its_table())
+        {
+            columns
+                .entry(changes.origin.clone())
+                .or_default()
+                .extend(changes.columns.iter().map(|(name, _)| name.clone()));
+        }
+        let verdicts = Arc::new(verdicts);
         let (source, admitted) = (self.clone(), verdicts.clone());
         let prepared = in_parallel(pieces, move |(piece, mut decoded)| {
             let mut prepared = Vec::new();
             for changes in &mut decoded.changes {
-                prepared.push(source.prepare(&piece, changes, &admitted[&changes.origin], ingested_us)?);
+                let verdict = &admitted[&changes.origin];
+                prepared.push(source.prepare(&piece, changes, verdict, ingested_us)?);
                 // The values in the clear have served.
                 changes.columns.clear();
             }
@@ -68,8 +81,16 @@ impl Source {
         }
         let mut sorted = Sorted::default();
         for (origin, verdict) in &verdicts {
-            let stored = state.origins.get(origin).and_then(|known| known.definition.clone());
-            let after = Origin { definition: verdict.clone().ok().or(stored), hold: verdict.clone().err() };
+            let (before, table) = (
+                state.origins.get(origin).cloned().unwrap_or_default(),
+                declared(&self.context.config, &self.name, origin),
+            );
+            let after = origin_after(
+                &before,
+                verdict,
+                table.map(|(_, table)| table),
+                &columns.remove(origin).unwrap_or_default(),
+            );
             sorted.origins.insert(origin.clone(), after);
         }
         for (piece, decoded, prepared) in prepared {
@@ -81,13 +102,13 @@ impl Source {
     fn admit(&self, state: &State, pieces: &[(Piece, Decoded)], holds: Holds) -> Verdicts {
         let mut runs: BTreeMap<&Arc<str>, Vec<&Changes>> = BTreeMap::new();
         for changes in pieces.iter().flat_map(|(_, decoded)| &decoded.changes) {
-            runs.entry(&changes.origin).or_default().push(changes);
+            runs.entry(&changes.origin).or_default().extend(changes.names_its_table().then_some(changes));
         }
         let config = &self.context.config;
         // Declared tables go first, so that their names are taken before any is discovered.
         let mut runs = Vec::from_iter(runs);
         runs.sort_by_cached_key(|(origin, _)| declared(config, &self.name, origin).is_none());
-        let mut taken: HashSet<String> = self.context.names_of_other_sources(&self.name);
+        let mut taken = HashSet::new();
         let verdict = |(origin, runs): (&Arc<str>, Vec<&Changes>)| {
             let hold =
                 state.origins.get(origin).and_then(|known| known.hold.clone()).filter(|_| holds == Holds::Respect);
@@ -100,10 +121,28 @@ impl Source {
         runs.into_iter().map(verdict).collect()
     }
 
+    /// Sources have a journal each, so only the lake can settle which of them gets a table's name.
+    async fn claim_names(&self, state: &State, verdicts: &mut Verdicts) -> Result<()> {
+        for (origin, verdict) in verdicts {
+            let is_new = state.origins.get(origin).is_none_or(|known| known.definition.is_none());
+            if let Some(name) = verdict.as_ref().ok().filter(|_| is_new).map(|definition| definition.name.clone()) {
+                let owner = self
+                    .context
+                    .lake
+                    .put_if_absent(&Layer::Ops.table("_names"), &name, self.name.clone().into())
+                    .await?;
+                if owner != self.name {
+                    *verdict = Err(name_is_taken(&name, &self.name, origin));
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn prepare(
         &self,
         piece: &Piece,
-        changes: &Changes,
+        changes: &mut Changes,
         verdict: &Result<Definition, String>,
         ingested_us: i64,
     ) -> Result<Result<Prepared, String>> {
@@ -111,6 +150,13 @@ impl Source {
             Ok(definition) => definition,
             Err(hold) => return Ok(Err(hold.clone())),
         };
+        if !changes.names_its_table() {
+            // Its key may be anything, so it counts only as far as it fits the table.
+            let fields = definition.source_fields()?;
+            changes
+                .columns
+                .retain(|(name, values)| fields.find(name).is_some_and(|(_, it)| it.data_type() == values.data_type()));
+        }
         let checks =
             declared(&self.context.config, &self.name, &changes.origin).map_or(&[][..], |(_, table)| &table.expect);
         Preparation { context: &self.context, source: &self.name, piece, definition, checks, ingested_us }
@@ -126,35 +172,44 @@ impl Source {
         sorted: &mut Sorted,
     ) -> Result<()> {
         let mut rejects = 0;
-        let mut shelve = |status, origin: Option<&Arc<str>>, index: u32, emitted_us: Option<i64>, reason, key| {
-            let record = piece.records.get(index as usize);
-            rejects += 1;
-            sorted
-                .rejects
-                .entry(Shelf { source: self.name.clone(), status, origin: origin.cloned() })
-                .or_default()
-                .push(Reject {
-                    partition: piece.partition.clone(),
-                    life: piece.life,
-                    offset: record.offset,
-                    seq: piece.seq(index),
-                    emitted_us: emitted_us.unwrap_or(record.timestamp_us()),
-                    reason,
-                    key,
-                    payload: self.context.keyring.seal(&payload::pack(record))?,
-                });
-            Ok::<_, crate::Error>(())
-        };
+        let mut shelve =
+            |status, origin: Option<&Arc<str>>, index: u32, emitted_us: Option<i64>, reason, (key, unavailable)| {
+                let record = piece.records.get(index as usize);
+                rejects += 1;
+                sorted
+                    .rejects
+                    .entry(Shelf { source: self.name.clone(), status, origin: origin.cloned() })
+                    .or_default()
+                    .push(Reject {
+                        partition: piece.partition.clone(),
+                        life: piece.life,
+                        offset: record.offset,
+                        seq: piece.seq(index),
+                        emitted_us: emitted_us.unwrap_or(record.timestamp_us()),
+                        reason,
+                        key,
+                        unavailable,
+                        payload: self.context.keyring.seal(&payload::pack(record))?,
+                    });
+                Ok::<_, crate::Error>(())
+            };
         for (index, reason) in decoded.unplaced {
-            shelve(Status::Rejected, None, index, None, reason.into(), None)?;
+            shelve(Status::Rejected, None, index, None, reason.into(), (None, None))?;
         }
         for (changes, prepared) in decoded.changes.iter().zip(prepared) {
             let origin = &changes.origin;
             match verdicts[origin].as_ref().map_err(String::clone).and_then(|definition| Ok((definition, prepared?))) {
                 Ok((definition, prepared)) => {
-                    for (row, (reason, key)) in prepared.rejected {
+                    for (row, Rejection { reason, key, unavailable }) in prepared.rejected {
                         let event = changes.events[row as usize];
-                        shelve(Status::Rejected, Some(origin), event.record, Some(event.emitted_us), reason, key)?;
+                        shelve(
+                            Status::Rejected,
+                            Some(origin),
+                            event.record,
+                            Some(event.emitted_us),
+                            reason,
+                            (key, unavailable),
+                        )?;
                     }
                     for (check, rows) in prepared.warnings {
                         *sorted.warnings.entry((origin.clone(), check)).or_default() += rows;
@@ -171,7 +226,14 @@ impl Source {
                 Err(reason) => {
                     let reason: Arc<str> = reason.as_str().into();
                     for event in &changes.events {
-                        shelve(Status::Held, Some(origin), event.record, Some(event.emitted_us), reason.clone(), None)?;
+                        shelve(
+                            Status::Held,
+                            Some(origin),
+                            event.record,
+                            Some(event.emitted_us),
+                            reason.clone(),
+                            (None, None),
+                        )?;
                     }
                 }
             }

@@ -1,10 +1,9 @@
 //! What the stages share, and the decoding of one source's records.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 use sluicebox_cdc::{Decoded, Decoder, TableSettings};
 use sluicebox_change::{Records, TopicPartition};
 use sluicebox_config::{self as config, Config};
@@ -27,21 +26,11 @@ pub struct Context {
     pub keyring: Keyring,
     pub patience: Patience,
     pub author: Author,
-    /// The tables of each source in the lake.
-    names: Mutex<BTreeMap<String, Vec<String>>>,
 }
 
 impl Context {
     pub fn new(config: Config, lake: Lake, keyring: Keyring, patience: Patience) -> Arc<Self> {
-        Arc::new(Self { author: Author::new(&config, &lake), config, lake, keyring, patience, names: Mutex::default() })
-    }
-
-    pub fn note_names(&self, source: &str, state: &State) {
-        self.names.lock().insert(source.to_owned(), state.definitions().map(|(_, it)| it.name.clone()).collect());
-    }
-
-    pub fn names_of_other_sources(&self, source: &str) -> HashSet<String> {
-        self.names.lock().iter().filter(|(other, _)| *other != source).flat_map(|(_, names)| names.clone()).collect()
+        Arc::new(Self { author: Author::new(&config, &lake), config, lake, keyring, patience })
     }
 }
 

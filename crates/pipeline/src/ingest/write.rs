@@ -51,7 +51,6 @@ impl Ingest {
             tracing::debug!("another worker has moved the journal of {} under this batch", self.name());
         }
         self.journal.publish().await?;
-        context.note_names(self.name(), self.state());
         Ok(verdict)
     }
 

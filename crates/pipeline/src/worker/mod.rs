@@ -14,7 +14,6 @@ use sluicebox_change::TopicPartition;
 use sluicebox_config::Config;
 use sluicebox_kafka::{Batch, Cluster, Limits, Moment, Reader};
 use sluicebox_lake::Lake;
-use sluicebox_lake::journal::Journal;
 use sluicebox_lake::silver::Pace;
 use sluicebox_outage::{GaveUp, Patience};
 use sluicebox_privacy::MasterKey;
@@ -79,14 +78,12 @@ impl Worker {
         let context = Context::new(config, lake, keyring, patience);
         let (config, lake) = (&context.config, &context.lake);
 
-        for retired in Journal::sources(lake).await?.iter().filter(|source| !config.sources.contains_key(*source)) {
-            context.note_names(retired, Journal::open(lake, retired).await?.state());
-        }
         let mut sources = Vec::new();
         for name in config.sources.keys() {
             sources.push(Ingest::open(&context, name).await?);
         }
-        let topics = Topics::select(config, cluster.topics().await?)?;
+        let mut topics = Topics::default();
+        topics.include(Topics::select(config, cluster.topics().await?));
         let mut missing = topics.missing(config);
         if options.until_caught_up && topics.first().is_none() {
             return Err(missing.swap_remove(0).into());
@@ -134,10 +131,10 @@ impl Worker {
         let mut ticks = tokio::time::interval(if self.goal.is_some() { interval.min(CATCH_UP_TICK) } else { interval });
         let (mut assigned, mut has_joined) = (self.reader.assigned(), false);
         loop {
-            self.drain_holds().await?;
+            let is_draining = self.drain_holds().await?;
             self.steer_reader();
             self.steer_followers(false);
-            if self.shutdown.is_cancelled() || (self.is_caught_up()? && has_joined) {
+            if self.shutdown.is_cancelled() || (self.is_caught_up()? && has_joined && !is_draining) {
                 return self.finish().await;
             }
             tokio::select! {
@@ -158,6 +155,7 @@ impl Worker {
                     ticks.reset();
                 }
                 Some(batch) = self.reader.next() => self.take(batch?).await?,
+                () = std::future::ready(()), if is_draining => {}
             }
         }
     }
@@ -178,6 +176,7 @@ impl Worker {
         self.steer_followers(is_complete);
         let (troubles, ()) = tokio::join!(self.followers.finish(), self.reader.close());
         let mut summary = Summary::gather(&self.context, &self.sources, troubles?).await?;
+        summary.troubles.extend(self.topics.contested);
         if !is_complete && self.goal.is_some() {
             summary.troubles.push("it was told to stop before it had caught up. Run it again".into());
         }
@@ -225,7 +224,7 @@ impl Worker {
         if self.goal.is_none() && self.discovered_at.elapsed() >= DISCOVERY_INTERVAL {
             let Some(existing) = self.shutdown.run_until_cancelled(self.cluster.topics()).await else { return Ok(()) };
             // A broker that has just started may not know every topic yet, so none is ever let go.
-            if self.topics.include(Topics::select(&self.context.config, existing?)?) {
+            if self.topics.include(Topics::select(&self.context.config, existing?)) {
                 tracing::info!("now reading {} topics", self.topics.names().len());
                 self.reader.subscribe(self.topics.names());
             }
@@ -234,14 +233,20 @@ impl Worker {
         Ok(())
     }
 
-    async fn drain_holds(&mut self) -> Result<()> {
-        for index in 0..self.sources.len() {
-            while !self.shutdown.is_cancelled() && self.sources[index].drain().await? {
-                self.steer_followers(false);
+    /// Takes turns with the batches, twice to their once, so that other tables flow and the held one gains on its new records.
+    async fn drain_holds(&mut self) -> Result<bool> {
+        let mut is_draining = false;
+        for index in (0..self.sources.len()).flat_map(|index| [index; 2]) {
+            let state = self.sources[index].state().clone();
+            let held = state.holds().map(|(origin, _)| origin);
+            let ours: Vec<_> =
+                held.filter(|it| self.goal.is_some() || self.leads(state.carriers(it).map(|(name, _)| name))).collect();
+            if self.sources[index].drain(|origin| ours.contains(&origin)).await? {
                 self.goal.iter_mut().for_each(|goal| goal.progressed_at = Instant::now());
+                is_draining = true;
             }
         }
-        Ok(())
+        Ok(is_draining)
     }
 
     /// Gives up when there is no progress.

@@ -40,13 +40,14 @@ impl Worker {
             if own.iter().any(|partition| source.state().position(partition).is_some()) {
                 let sightings = survey(&self.cluster, &mut source.journal, &own).await?;
                 source.heed(&sightings).await?;
+                source.refresh().await?;
             }
         }
         Ok(())
     }
 
     /// Whoever has the first partition of the first of some topics does the work that goes with them.
-    fn leads<'a>(&self, mut topics: impl Iterator<Item = &'a Arc<str>>) -> bool {
+    pub(super) fn leads<'a>(&self, mut topics: impl Iterator<Item = &'a Arc<str>>) -> bool {
         let first = topics.find(|topic| self.topics.source_of(topic).is_some()).or(self.topics.first());
         first.is_some_and(|topic| self.assigned.contains(&TopicPartition { topic: topic.clone(), partition: 0 }))
     }
@@ -81,7 +82,7 @@ impl Worker {
         for source in &self.sources {
             let state = source.state();
             for (origin, definition) in state.definitions() {
-                let carriers = state.topics.iter().filter(|(_, topic)| topic.facts.origins.contains(origin));
+                let carriers = state.carriers(origin);
                 // Silver waits for the end of a replay, and then refolds its keys once.
                 let is_replaying = carriers
                     .clone()

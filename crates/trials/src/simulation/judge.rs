@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use sluicebox_lake::silver::Pace;
 use sluicebox_lake::{Layer, rejects};
 use sluicebox_pipeline::ingest::Context;
@@ -85,7 +85,14 @@ async fn silver_matches(context: &Context, world: &World, plan: Plan, title: &st
         .map(|(id, (balance, document))| vec![id.to_string(), balance.to_string(), document.clone(), String::new()]);
     let found =
         rows(&context.lake, &Layer::Silver.table("accounts"), &["id", "balance", "document", "_unavailable"]).await?;
-    same(&format!("{title} accounts"), found, accounts.collect())?;
+    if let Err(difference) = same(&format!("{title} accounts"), found, accounts.collect()) {
+        let columns = ["_emitted_at", "_seq", "_partition", "_source_position", "_op", "id", "balance", "document"];
+        let changes = rows(&context.lake, &Layer::Bronze.table("accounts"), &columns).await?;
+        bail!(
+            "{difference}\nbronze has {columns:?}:\n{}",
+            Vec::from_iter(changes.iter().map(|row| row.join(" "))).join("\n")
+        );
+    }
     let people = world.people.iter().map(|(id, age)| vec![id.to_string(), age.to_string()]).collect();
     same(&format!("{title} people"), rows(&context.lake, &Layer::Silver.table("people"), &["id", "age"]).await?, people)
 }

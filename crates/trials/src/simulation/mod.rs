@@ -60,7 +60,10 @@ pub fn run_seeds(seeds: Range<u64>) -> Result<Seen> {
     })?;
     match failures.into_inner().as_slice() {
         [] => Ok(seen.into_inner()),
-        failures => bail!("{} seeds failed\n{}", failures.len(), failures[..failures.len().min(10)].join("\n")),
+        failures => {
+            let titles = Vec::from_iter(failures.iter().filter_map(|failure| failure.lines().next())).join("\n");
+            bail!("{} seeds failed\n{titles}\n\n{}", failures.len(), failures[0])
+        }
     }
 }
 

@@ -68,7 +68,7 @@ impl Worker {
             Job::Follow(table, pace) => while self.followers[table].step(pace).await? == Progress::Moved {},
             Job::Drain => {
                 self.ingest.refresh().await?;
-                while self.ingest.drain().await? {}
+                while self.ingest.drain(|_| true).await? {}
             }
             Job::AskForReplay(starts) => {
                 let state = self.ingest.state().clone();

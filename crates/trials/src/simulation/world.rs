@@ -185,10 +185,10 @@ impl World {
             if event.row["balance"] == -1 { Fate::Overdrawn } else { Fate::Bronze },
         );
         if event.op == "d" {
-            append(key.clone(), None, Fate::Bronze);
+            append(key, None, Fate::Bronze);
         }
         match rng.u32(..40) {
-            0 => append(key, Some(value[..value.len() / 2].to_vec()), Fate::Unreadable),
+            0 => append(Some(br#"{"stray": 1}"#.to_vec()), Some(value[..value.len() / 2].to_vec()), Fate::Unreadable),
             1 => append(None, Some(br#"{"ts_ms": 1}"#.to_vec()), Fate::NonRow),
             2 => log.push(None),
             _ => {}
