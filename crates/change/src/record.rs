@@ -46,10 +46,16 @@ struct Slot {
 pub struct Records {
     slots: Vec<Slot>,
     bytes: Vec<u8>,
+    /// The records and bytes to make room for, once the first record comes.
+    expected: (usize, usize),
 }
 
 impl Records {
     pub fn push(&mut self, record: Record) {
+        if self.slots.is_empty() {
+            self.slots.reserve(self.expected.0);
+            self.bytes.reserve(self.expected.1);
+        }
         // Kafka's protocol counts lengths in 31 bits.
         let length = |part: Option<&[u8]>| part.map(|bytes| bytes.len() as u32);
         self.slots.push(Slot {
@@ -61,6 +67,12 @@ impl Records {
         });
         self.bytes.extend_from_slice(record.key.unwrap_or_default());
         self.bytes.extend_from_slice(record.value.unwrap_or_default());
+    }
+
+    /// Moves the records out. The next ones get room for as many, which spares the copies of growing.
+    pub fn take(&mut self) -> Self {
+        let expected = (self.slots.len() * 9 / 8, self.bytes.len() * 9 / 8);
+        std::mem::replace(self, Self { expected, ..Self::default() })
     }
 
     pub fn get(&self, index: usize) -> Record<'_> {
@@ -89,10 +101,6 @@ impl Records {
 
     pub fn is_empty(&self) -> bool {
         self.slots.is_empty()
-    }
-
-    pub fn byte_size(&self) -> usize {
-        self.bytes.len()
     }
 }
 

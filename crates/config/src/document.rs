@@ -21,6 +21,9 @@ static REFERENCE: LazyLock<Regex> =
 static STAND_IN: LazyLock<Regex> = LazyLock::new(|| regex(r"§variable(\d+)§"));
 static UNKNOWN_WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"^unknown (?:field|variant) `([^`]*)`, (.*)"));
 
+/// Settings whose value is one of a few words, in any letter case.
+const CHOICES: [&str; 5] = [".decimals", ".encoding", ".format", ".on_failure", ".write_mode"];
+
 /// Where each setting stands in the file.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Places {
@@ -63,7 +66,8 @@ impl Document {
             file: file.to_owned(),
             line: error.location().map(|location| location.line()),
             message: format!(
-                "not valid YAML: {}. Indent with spaces, and quote text that holds `: ` or `#`, or starts with `*`",
+                "not valid YAML: {}. Use plain spaces, not tabs or no-break spaces, and quote text that \
+                 holds `: ` or `#`, or starts with `*`",
                 error.render_with_formatter(&UserMessageFormatter)
             ),
         })?;
@@ -110,6 +114,9 @@ struct Expansion<'a> {
 impl Expansion<'_> {
     fn value(&mut self, node: Node, path: &str) -> Result<Value, ConfigError> {
         Ok(match node {
+            Node::Scalar(Value::String(text)) if CHOICES.iter().any(|key| path.ends_with(key)) => {
+                Value::String(self.text(&text, path)?.to_lowercase())
+            }
             Node::Scalar(Value::String(text)) => Value::String(self.text(&text, path)?),
             Node::Scalar(value) => value,
             Node::List(items) => {

@@ -40,7 +40,7 @@ fn variables_expand_as_text_wherever_a_value_stands() {
 
 #[test]
 fn a_file_saved_on_windows_reads_the_same() {
-    let config = parse(&format!("\u{feff}{}", BASE.replace('\n', "\r\n"))).unwrap();
+    let config = parse(&format!("\u{feff}{}", BASE.replace('\n', "\r\n").replace("json", "JSON"))).unwrap();
     assert_eq!((config.name.as_str(), config.sources["core"].encoding), ("bank", Encoding::Json));
 }
 
@@ -75,6 +75,28 @@ fn an_exact_name_beats_a_glob_and_a_masking_glob_beats_plaintext() {
     assert_eq!(mask("card_type"), Some(("plaintext".into(), false)));
     assert_eq!(mask("ssn"), Some(("token:ssn".into(), false)));
     assert_eq!(mask("other"), Some(("plaintext".into(), true)));
+}
+
+#[test]
+fn a_secret_comes_from_its_file_and_is_never_shown() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("secret"), "p#ss: word\r\n").unwrap();
+    let text = BASE.replace("localhost:9092", "b, properties: { sasl.password: ${file:secret} }");
+    let config = Config::parse(&text, &folder.path().join("sluicebox.yaml"), &|_| None).unwrap();
+    assert_eq!(config.kafka.properties["sasl.password"].0, "p#ss: word");
+    assert!(!format!("{config:?}{}", serde_json::to_string(&config).unwrap()).contains("p#ss"));
+    assert!(
+        parse(&text)
+            .unwrap_err()
+            .to_string()
+            .contains(":2: kafka.properties.sasl.password: the file secret cannot be read")
+    );
+}
+
+#[test]
+fn the_example_in_the_docs_is_valid() {
+    let example = include_str!("../../../docs/configuration.md").split("```").nth(1).unwrap();
+    assert_eq!(parse(example.trim_start_matches("yaml")).unwrap().gold.len(), 1);
 }
 
 #[test]

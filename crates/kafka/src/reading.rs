@@ -113,6 +113,8 @@ impl Reading {
             let is_due = |opened: Instant| draining || self.is_full() || opened.elapsed() >= self.limits.interval;
             if self.opened_at.is_some_and(|opened| is_due(opened) || !self.missing.is_empty() || self.is_at_goal()) {
                 outbox.blocking_send(Ok(self.close_batch())).ok();
+                // The next batch is begun only once this one has been taken, so that no third is in memory.
+                futures::executor::block_on(outbox.reserve()).ok();
             }
         }
         Ok(())
@@ -134,12 +136,7 @@ impl Reading {
         let chunks = self.open.iter_mut().filter_map(|open| {
             let to = open.next.filter(|_| open.next != open.from)?;
             let from = std::mem::replace(&mut open.from, open.next);
-            Some(Chunk {
-                partition: open.partition.clone(),
-                from,
-                to,
-                records: Arc::new(std::mem::take(&mut open.records)),
-            })
+            Some(Chunk { partition: open.partition.clone(), from, to, records: Arc::new(open.records.take()) })
         });
         Batch { chunks: chunks.collect(), missing: std::mem::take(&mut self.missing), is_full }
     }

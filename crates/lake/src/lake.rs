@@ -60,7 +60,7 @@ impl Shared {
             memory,
             scratch: std::env::temp_dir(),
             old_versions: sluicebox_config::Retention::default().old_versions.0,
-            recent: Recent::new(memory / 8),
+            recent: Recent::new(memory / 12),
             index_memory: Arc::default(),
             upkeep: TaskTracker::new(),
         }

@@ -87,7 +87,8 @@ async fn a_query_changes_nothing_and_names_the_tables_that_exist() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn whole_numbers_never_wrap_around() {
-    let (lake, rows) = (lake(), "FROM (VALUES (9223372036854775807, 2000000000::int, 1), (1, 2::int, 1)) t(big, small, g)");
+    let (lake, rows) =
+        (lake(), "FROM (VALUES (9223372036854775807, 2000000000::int, 1), (1, 2::int, 1)) t(big, small, g)");
     for overflow in ["small * 2::int", "big + 1", "-big - 2", "sum(big * g * 2)"] {
         assert!(
             value(&lake, &format!("SELECT {overflow} {rows}")).await.unwrap_err().to_string().contains("verflow"),

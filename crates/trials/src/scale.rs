@@ -167,7 +167,7 @@ impl Table {
             )?;
             write!(
                 value,
-                r#""source":{{"schema":"public","table":"accounts","lsn":{lsn}}},"op":"{op}","ts_ms":{}}}"#,
+                r#""source":{{"name":"core","db":"bank","schema":"public","table":"accounts","lsn":{lsn}}},"op":"{op}","ts_ms":{}}}"#,
                 self.offset
             )?;
             records.push(Record { offset: self.offset, timestamp_ms: 0, key: Some(&key), value: Some(&value) });

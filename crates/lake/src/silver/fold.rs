@@ -235,15 +235,15 @@ impl<'a> Fold<'a> {
 
     /// Whether each change is its key's latest, or has a value that a later change leaves out.
     ///
-    /// A delete at one of the `inherited` positions hands its row to another key, so that row is needed too.
-    pub fn needed(&self, inherited: &std::collections::HashSet<Position>) -> Vec<bool> {
+    /// The delete of a key change hands its row to another key, so that row is needed too.
+    pub fn needed(&self, may_change_key: impl Fn(&Change) -> bool) -> Vec<bool> {
         let mut needed = vec![false; self.set.changes.len()];
         for (head, _) in self.heads() {
             // The columns still sought, where `None` stands for all.
             let (mut next, mut sought): (_, Option<Vec<&str>>) = (Place::Change(head), None);
             while let Place::Change(at) = next {
                 let change = &self.set.changes[at as usize];
-                let is_key_change = change.op != Op::Update && inherited.contains(&change.stamp.position);
+                let is_key_change = change.op != Op::Update && may_change_key(change);
                 let left: Vec<_> =
                     self.omitted(at).filter(|it| sought.as_ref().is_none_or(|sought| sought.contains(it))).collect();
                 needed[at as usize] = is_key_change || sought.as_ref().is_none_or(|sought| left.len() < sought.len());

@@ -126,6 +126,8 @@ impl Entry {
 /// What one key takes in a hash table, its control byte included.
 const SLOT_BYTES: usize = size_of::<(Key, Entry)>() + 1;
 
+const KEYS_A_THREAD: usize = 4096;
+
 /// The memory that all of a worker's indexes hold. Together they may have a quarter of its budget.
 #[derive(Default)]
 pub struct IndexMemory {
@@ -173,11 +175,35 @@ impl Index {
 
     /// Brings these keys' entries into `recent`.
     pub fn fetch(&mut self, keys: impl Iterator<Item = Key>) -> Result<()> {
-        let mut buffer = Vec::new();
-        for key in keys.take_while(|_| !self.runs.is_empty()) {
-            if let hashbrown::hash_map::Entry::Vacant(slot) = self.recent.entry(key) {
-                let found = self.runs.iter().rev().find_map(|run| run.get(&key, &mut buffer).transpose());
-                found.transpose().map_err(|cause| scratch_error(&self.lake, cause))?.map(|entry| slot.insert(entry));
+        let mut absent: Vec<_> =
+            keys.take_while(|_| !self.runs.is_empty()).filter(|key| !self.recent.contains_key(key)).collect();
+        // In order, the runs' tables are walked once. Each read is a system call, so they are spread over the cores.
+        absent.sort_unstable();
+        let runs = &self.runs;
+        let look_up = |keys: &[Key]| {
+            let mut buffer = Vec::new();
+            let find = |key: &Key| {
+                Some(runs.iter().rev().find_map(|run| run.get(key, &mut buffer).transpose())?.map(|it| (*key, it)))
+            };
+            keys.iter().filter_map(find).collect::<std::io::Result<Vec<_>>>()
+        };
+        let found = match absent.len() {
+            ..KEYS_A_THREAD => vec![look_up(&absent)],
+            count => std::thread::scope(|scope| {
+                let cores = std::thread::available_parallelism().map_or(1, usize::from);
+                let threads: Vec<_> = absent
+                    .chunks(count.div_ceil(cores).max(KEYS_A_THREAD))
+                    .map(|keys| scope.spawn(|| look_up(keys)))
+                    .collect();
+                threads
+                    .into_iter()
+                    .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+                    .collect()
+            }),
+        };
+        for entries in found {
+            for (key, entry) in entries.map_err(|cause| scratch_error(&self.lake, cause))? {
+                self.recent.insert(key, entry);
             }
         }
         Ok(())

@@ -11,7 +11,7 @@ use super::index::{Entry, Key};
 const RECORD_BYTES: usize = 16 + Entry::BYTES;
 const KEYS_A_BUCKET: usize = 8;
 const KEYS_A_FILTER_WORD: usize = 8;
-const BUFFER_BYTES: usize = 1 << 20;
+const BUFFER_BYTES: usize = 1 << 17;
 
 pub type Entries<'a> = Box<dyn Iterator<Item = Result<(Key, Entry)>> + 'a>;
 

@@ -99,7 +99,9 @@ fn unneeded(
 ) -> Vec<Change> {
     let outcome = |fold: &Fold| fold.heads().map(|(_, change)| (change.key, change.stamp)).collect::<KeyMap<_>>();
     let fold = Fold::whole(set, floor);
-    let (before, mut needed) = (outcome(&fold), fold.needed(inherited).into_iter());
+    // The other half of a young delete may still be on its way, in another partition.
+    let may_change_key = |it: &Change| inherited.contains(&it.stamp.position) || (it.op == Op::Delete && !is_old(it));
+    let (before, mut needed) = (outcome(&fold), fold.needed(may_change_key).into_iter());
     let mut spare: Vec<_> =
         set.changes.extract_if(.., |change| !needed.next().unwrap_or(true) && is_old(change)).collect();
     // An old change can also be the proof that a younger one is a redelivery. Its key then keeps everything.

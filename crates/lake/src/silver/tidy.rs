@@ -20,7 +20,7 @@ pub enum Pace {
 /// The files that should become one, if any.
 pub fn untidy(files: &Files, pace: Pace, target: usize) -> Vec<u16> {
     // The share of all rows that may be dead, and how many files of like size may stand.
-    let (most_dead, most_alike) = if pace == Pace::Hurried { (0.6, 32) } else { (0.33, 8) };
+    let (most_dead, most_alike) = if pace == Pace::Hurried { (0.6, 32) } else { (0.15, 8) };
     let (dead, rows) = files
         .iter()
         .fold((0.0, 0.0), |(dead, rows), (_, it)| (dead + f64::from(it.deleted_rows), rows + f64::from(it.rows)));

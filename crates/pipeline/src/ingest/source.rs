@@ -134,7 +134,7 @@ pub async fn in_parallel<T: Send + 'static, R: Send + 'static>(
 
 /// Several batches are in flight at once, each as raw records and as columns.
 pub fn batch_bytes(config: &Config) -> usize {
-    (config.memory.0 / 16).min(256 << 20)
+    (config.memory.0 / 24).min(256 << 20)
 }
 
 pub fn cores() -> usize {

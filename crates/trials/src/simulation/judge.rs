@@ -20,6 +20,13 @@ pub struct Plan {
     pub expires: bool,
 }
 
+pub async fn read_all(mut worker: Worker, world: &World) -> Result<Worker> {
+    while let chunks @ [_, ..] = worker.read(world, None).as_slice() {
+        worker = worker.work(Job::Take(chunks.to_vec())).await?;
+    }
+    Ok(worker)
+}
+
 pub async fn settle(context: &Arc<Context>, world: &World, replay_all: bool) -> Result<()> {
     let mut worker = Worker::start(context.clone()).await?;
     if replay_all {
@@ -27,9 +34,7 @@ pub async fn settle(context: &Arc<Context>, world: &World, replay_all: bool) -> 
             .work(Job::AskForReplay(world.partitions.keys().map(|partition| (partition.clone(), 0)).collect()))
             .await?;
     }
-    while let chunks @ [_, ..] = worker.read(world, None).as_slice() {
-        worker = worker.work(Job::Take(chunks.to_vec())).await?;
-    }
+    worker = read_all(worker, world).await?;
     for job in [Job::Drain, Job::Follow(0, Pace::Easy), Job::Follow(1, Pace::Easy), Job::KeepUp] {
         worker = worker.work(job).await?;
     }

@@ -1,5 +1,8 @@
 //! A seeded simulation: workers that stall, crash and overtake each other, over a store that fails.
 //! At the end the lake must match the model.
+//!
+//! A seed fixes the traffic and the dice. Threads and random ids can still shift where a fault falls,
+//! so a failure comes with the rows of bronze.
 
 mod judge;
 mod store;
@@ -62,7 +65,7 @@ pub fn run_seeds(seeds: Range<u64>) -> Result<Seen> {
         [] => Ok(seen.into_inner()),
         failures => {
             let titles = Vec::from_iter(failures.iter().filter_map(|failure| failure.lines().next())).join("\n");
-            bail!("{} seeds failed\n{titles}\n\n{}", failures.len(), failures[0])
+            bail!("{} seeds failed\n{titles}\n\n{}", failures.len(), failures[..failures.len().min(5)].join("\n\n"))
         }
     }
 }
@@ -140,7 +143,7 @@ impl Simulation {
                     let event = self.world.step(&mut self.rng);
                     self.note(event, 1);
                 }),
-                25..27 => drop(self.clock.fetch_add([2, 26][self.rng.usize(..2)] * HOUR_US, Relaxed)),
+                25..27 => self.pass_hours().await?,
                 27..31 => {
                     if let Some((path, payload, options)) = self.strays.pop() {
                         let landed = self.store.put_opts(&path, payload, options).await.is_ok();
@@ -167,6 +170,17 @@ impl Simulation {
         judge::judge(&context, &self.world, self.plan, &mut self.seen).await?;
         calm.settle().await;
         Ok(self.seen)
+    }
+
+    async fn pass_hours(&mut self) -> Result<()> {
+        // Retention takes it that no partition lags behind the others for that long.
+        if self.plan.expires {
+            let context = rig::context(self.configs[0].clone(), self.process()?.lake).await?;
+            judge::read_all(Worker::start(context.clone()).await?, &self.world).await?;
+            context.lake.settle().await;
+        }
+        self.clock.fetch_add([2, 26][self.rng.usize(..2)] * HOUR_US, Relaxed);
+        Ok(())
     }
 
     /// Runs one worker until its job ends or it stalls. A stalled one may crash instead.
