@@ -1,5 +1,7 @@
 //! The order of changes to one key.
 
+use arrow::array::{Array, BinaryBuilder, StringArray};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
     /// A row of a snapshot.
@@ -56,6 +58,18 @@ impl Position {
             text[digit + digit / 8] = b"0123456789ABCDEF"[(self.0 >> (60 - 4 * digit)) as usize & 15];
         }
         text
+    }
+
+    /// As `_source_position`.
+    pub fn to_column(positions: impl ExactSizeIterator<Item = Self>) -> StringArray {
+        let mut texts = BinaryBuilder::with_capacity(positions.len(), 17 * positions.len());
+        positions.for_each(|position| texts.append_option((position != Self::NONE).then(|| position.to_text())));
+        StringArray::try_from_binary(texts.finish()).expect("positions are ASCII")
+    }
+
+    #[inline]
+    pub fn in_column(column: &StringArray, row: usize) -> Self {
+        if column.is_valid(row) { Self::from_text(column.value(row)) } else { Self::NONE }
     }
 
     pub fn from_text(text: &str) -> Self {

@@ -7,7 +7,7 @@ use arrow::array::{
 };
 use arrow::datatypes::{DataType, Field, Int32Type, Int64Type, Schema, SchemaRef, TimestampMicrosecondType};
 use futures::TryStreamExt;
-use sluicebox_change::{TopicPartition, audit};
+use sluicebox_change::{Position, TopicPartition, audit};
 
 use crate::delta::{Add, Layout, Partition, Rows, read_file, write_file};
 use crate::{Lake, Layer, Result, TableName};
@@ -24,7 +24,9 @@ static FILE_SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     let fields =
         place.map(audit::field).into_iter().chain(own.map(|(name, data_type)| Field::new(name, data_type, true)));
     Arc::new(Schema::new(
-        fields.chain([audit::UNAVAILABLE, audit::INGESTED_AT, audit::RUN_ID].map(audit::field)).collect::<Vec<_>>(),
+        fields
+            .chain([audit::UNAVAILABLE, audit::SOURCE_POSITION, audit::INGESTED_AT, audit::RUN_ID].map(audit::field))
+            .collect::<Vec<_>>(),
     ))
 });
 
@@ -74,6 +76,7 @@ pub struct Reject {
     pub payload: Vec<u8>,
     /// The columns that the change left out as unchanged, joined by commas.
     pub unavailable: Option<String>,
+    pub position: Position,
 }
 
 /// A row's masked key as `_key` has it, unless a part of it is NULL.
@@ -108,6 +111,7 @@ pub async fn write(lake: &Lake, shelf: &Shelf, rejects: &[Reject], ingested_us: 
         Arc::new(StringArray::from_iter(rejects.iter().map(|reject| reject.key.as_deref()))),
         Arc::new(BinaryArray::from_iter_values(rejects.iter().map(|reject| &reject.payload))),
         Arc::new(StringArray::from_iter(rejects.iter().map(|reject| reject.unavailable.as_deref()))),
+        Arc::new(Position::to_column(rejects.iter().map(|reject| reject.position))),
         times(TimestampMicrosecondArray::from_value(ingested_us, rejects.len())),
         Arc::new(StringArray::new_repeated(run_id, rejects.len())),
     ];
@@ -143,6 +147,7 @@ pub async fn read(lake: &Lake, file: &Add) -> Result<Vec<Reject>> {
                 key: batch.column(7).is_valid(row).then(|| text(7, row).to_owned()),
                 payload: batch.column(8).as_binary::<i32>().value(row).to_vec(),
                 unavailable: batch.column(9).is_valid(row).then(|| text(9, row).to_owned()),
+                position: Position::in_column(batch.column(10).as_string(), row),
             });
         }
     }

@@ -7,6 +7,8 @@ use object_store::memory::InMemory;
 use serde_json::{Value, json};
 use sluicebox_change::{Record, TopicPartition};
 use sluicebox_kafka::Chunk;
+use sluicebox_lake::delta::{Add, Draft, Outcome, Rows, Table, copy_rows, removal};
+use sluicebox_lake::journal::{Entry, FileChange, Journal, Kind, Verdict};
 use sluicebox_lake::silver::{Follower, Pace, Progress};
 use sluicebox_lake::{Lake, Layer};
 use sluicebox_outage::Patience;
@@ -134,4 +136,30 @@ async fn a_name_that_another_source_has_holds_the_table() {
     story.lake.put(&Layer::Ops.table("_names"), "t", "cards").await.unwrap();
     story.offset = 0;
     holds_for(story.run("", &[("c", json!({"id": 1}))]).await, "another table has it");
+}
+
+#[tokio::test]
+async fn a_compaction_that_another_program_forestalls_is_passed_over() {
+    let (mut story, name) = (Story::new(), Layer::Bronze.table("t"));
+    story.run("", &[("c", json!({"id": 1}))]).await;
+    let mut bronze = Table::open(&story.lake, &name).await.unwrap();
+    let file = bronze.files().next().unwrap().clone();
+    let copy =
+        async || Add { data_change: false, ..copy_rows(&bronze, vec![(&file, Rows::Live)]).await.unwrap().unwrap() };
+    let (ours, theirs) = (copy().await, copy().await);
+
+    // The worker dies between the journal and the table.
+    let mut journal = Journal::open(&story.lake, rig::SOURCE).await.unwrap();
+    let change = FileChange { remove: vec![file.clone()], kept: vec![ours], ..FileChange::default() };
+    let entry = Entry { kind: Kind::Compact, tables: [(name, change)].into(), ..Entry::default() };
+    let (rows, state) = (journal.write_rows(&entry).await.unwrap(), journal.state().clone());
+    assert_eq!(journal.commit(entry, rows, &state, &[]).await.unwrap(), Verdict::Taken);
+    let optimize = Draft { adds: vec![theirs], removes: vec![removal(&file, 0, false)], ..Draft::default() };
+    assert_eq!(bronze.commit(optimize).await.unwrap(), Outcome::Committed);
+
+    for id in [2, 3] {
+        assert_eq!(sluicebox_lake::audit::audit(&story.lake).await.unwrap().findings, [""; 0]);
+        story.run("", &[("c", json!({"id": id}))]).await;
+    }
+    assert_eq!(story.silver(&["id"]).await, ["1", "2", "3"]);
 }

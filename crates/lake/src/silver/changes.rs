@@ -137,8 +137,7 @@ impl Reader {
         let unavailable = batch.column_by_name(audit::UNAVAILABLE).filter(|column| column.null_count() < column.len());
         for (row, key) in self.keys(batch)?.enumerate() {
             let op = ops.map_or(Some(Op::Read), |ops| Op::from_code(ops.value(row).as_bytes()));
-            let position =
-                if position.is_valid(row) { Position::from_text(position.value(row)) } else { Position::NONE };
+            let position = Position::in_column(position, row);
             changes.push(Change {
                 key,
                 stamp: Stamp { seq: seq.value(row), emitted_us: emitted.value(row), position, lane: lanes[row] },

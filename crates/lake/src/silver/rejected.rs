@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use sluicebox_change::Position;
+
 use crate::Result;
 use crate::delta::Table;
 use crate::journal::{ORIGIN_PROPERTY, SOURCE_PROPERTY};
@@ -12,8 +14,8 @@ pub struct Rejected {
     shelf: Shelf,
     table: Option<Table>,
     files_read: HashSet<String>,
-    /// By key, each change's `_seq` and the columns that it left out.
-    changes: HashMap<String, Vec<(i64, Option<String>)>>,
+    /// By key, each change's `_seq`, its position and the columns that it left out.
+    changes: HashMap<String, Vec<(i64, Position, Option<String>)>>,
 }
 
 impl Rejected {
@@ -37,7 +39,7 @@ impl Rejected {
             if self.files_read.insert(file.path.clone()) {
                 for reject in rejects::read(lake, file).await? {
                     let Some(key) = reject.key else { continue };
-                    self.changes.entry(key).or_default().push((reject.seq, reject.unavailable));
+                    self.changes.entry(key).or_default().push((reject.seq, reject.position, reject.unavailable));
                 }
             }
         }
@@ -50,9 +52,12 @@ impl Rejected {
     }
 
     /// Whether a rejected change to the key came between two others, and had the column.
-    pub fn has_sent(&self, key: &str, column: &str, after_seq: i64, before_seq: i64) -> bool {
+    ///
+    /// A resent copy of an older change does not count, and neither does a record that could not be read at all.
+    pub fn has_sent(&self, key: &str, column: &str, after: (i64, Position), before_seq: i64) -> bool {
+        let changes = self.changes.get(key).into_iter().flatten();
         let mut between =
-            self.changes.get(key).into_iter().flatten().filter(|(seq, _)| after_seq < *seq && *seq < before_seq);
-        between.any(|(_, omitted)| !omitted.iter().flat_map(|names| names.split(',')).any(|name| name == column))
+            changes.filter(|(seq, position, _)| after.0 < *seq && *seq < before_seq && after.1 < *position);
+        between.any(|(.., omitted)| !omitted.iter().flat_map(|names| names.split(',')).any(|name| name == column))
     }
 }

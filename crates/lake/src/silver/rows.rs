@@ -10,7 +10,7 @@ use arrow::compute::{concat_batches, filter_record_batch, interleave};
 use arrow::datatypes::{Fields, Int64Type, Schema, SchemaRef};
 use futures::TryStreamExt;
 use roaring::RoaringBitmap;
-use sluicebox_change::audit;
+use sluicebox_change::{Position, Stamp, audit};
 
 use super::changes::column;
 use super::fold::{Fold, Origin};
@@ -71,7 +71,8 @@ impl Replica {
         }
 
         let needed = schema.fields().iter().filter(|it| {
-            origins.contains_key(it.name().as_str()) || [audit::UNAVAILABLE, audit::SEQ].contains(&it.name().as_str())
+            origins.contains_key(it.name().as_str())
+                || [audit::UNAVAILABLE, audit::SEQ, audit::SOURCE_POSITION].contains(&it.name().as_str())
         });
         let needed = Arc::new(Schema::new(needed.cloned().collect::<Fields>()));
         let (mut stored, mut first_of_slot) = (Vec::new(), BTreeMap::new());
@@ -85,7 +86,8 @@ impl Replica {
         let stored_unknown = column(&stored, audit::UNAVAILABLE)?.as_string::<i32>();
 
         let stored_seqs = column(&stored, audit::SEQ)?.as_primitive::<Int64Type>();
-        let is_outdated = |head: u32, name: &str, seq: i64| {
+        let stored_positions = column(&stored, audit::SOURCE_POSITION)?.as_string();
+        let is_outdated = |head: u32, name: &str, sent: (i64, Position)| {
             let change = &fold.set.changes[head as usize];
             let key = || {
                 key_text(
@@ -95,7 +97,7 @@ impl Replica {
                 )
             };
             !self.rejected.is_empty()
-                && key().is_some_and(|key| self.rejected.has_sent(&key, name, seq, change.stamp.seq))
+                && key().is_some_and(|key| self.rejected.has_sent(&key, name, sent, change.stamp.seq))
         };
 
         // Values are picked from the changes' batches, then the stored rows, then a NULL.
@@ -109,17 +111,23 @@ impl Replica {
             let picks = picks.entry(name).or_insert_with(|| own_rows.clone());
             for (row, origin) in origins {
                 let pick = match *origin {
-                    Origin::Change(at) => Some((of_change(at), fold.set.changes[at as usize].stamp.seq)),
+                    Origin::Change(at) => {
+                        let Stamp { seq, position, .. } = fold.set.changes[at as usize].stamp;
+                        Some((of_change(at), (seq, position)))
+                    }
                     Origin::Stored(address) => {
                         let at =
                             first_of_slot[&address.slot] + stored_rows[&address.slot].rank(address.row) as usize - 1;
                         let lacks_it =
                             stored_unknown.is_valid(at) && stored_unknown.value(at).split(',').any(|it| it == *name);
-                        (!lacks_it).then_some(((from_stored, at), stored_seqs.value(at)))
+                        (!lacks_it).then_some((
+                            (from_stored, at),
+                            (stored_seqs.value(at), Position::in_column(stored_positions, at)),
+                        ))
                     }
                     Origin::Unknown | Origin::OldKey(_) => None,
                 };
-                let pick = pick.filter(|(_, seq)| !is_outdated(heads[*row], name, *seq)).map(|(pick, _)| pick);
+                let pick = pick.filter(|(_, sent)| !is_outdated(heads[*row], name, *sent)).map(|(pick, _)| pick);
                 unknown[*row].extend(pick.is_none().then_some(*name));
                 picks[*row] = pick.unwrap_or((from_null, 0));
             }

@@ -172,10 +172,6 @@ impl Preparation<'_> {
         let source_times: TimestampMicrosecondArray = events.iter().map(|event| event.source_us).collect();
         let business_dates: Date32Array = source_times.unary(|micros| micros.div_euclid(MICROS_A_DAY) as i32);
 
-        let mut positions = BinaryBuilder::with_capacity(rows, 17 * rows);
-        events
-            .iter()
-            .for_each(|it| positions.append_option((it.position != Position::NONE).then(|| it.position.to_text())));
         let mut unavailable = StringBuilder::new();
         for omitted in changes.unavailable.chunk_by(|a, b| a.0 == b.0) {
             unavailable.append_nulls(omitted[0].0 as usize - unavailable.len());
@@ -193,10 +189,7 @@ impl Preparation<'_> {
             (audit::PARTITION, Arc::new(Int32Array::from_value(piece.partition.partition, rows))),
             (audit::OFFSET, Arc::new(longs(&|event| piece.records.get(event.record as usize).offset))),
             (audit::EMITTED_AT, times(longs(&|event| event.emitted_us).reinterpret_cast())),
-            (
-                audit::SOURCE_POSITION,
-                Arc::new(StringArray::try_from_binary(positions.finish()).expect("positions are ASCII")),
-            ),
+            (audit::SOURCE_POSITION, Arc::new(Position::to_column(events.iter().map(|event| event.position)))),
             (audit::SOURCE_TS, times(source_times)),
             (audit::UNAVAILABLE, Arc::new(unavailable.finish())),
             (audit::SOURCE_SYSTEM, text(self.source)),

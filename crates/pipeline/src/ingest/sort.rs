@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use sluicebox_cdc::Decoded;
-use sluicebox_change::Changes;
+use sluicebox_change::{Changes, Event, Position};
 use sluicebox_lake::Layer;
 use sluicebox_lake::journal::{Definition, Origin, State};
 use sluicebox_lake::rejects::{Reject, Shelf, Status};
@@ -173,7 +173,7 @@ impl Source {
     ) -> Result<()> {
         let mut rejects = 0;
         let mut shelve =
-            |status, origin: Option<&Arc<str>>, index: u32, emitted_us: Option<i64>, reason, (key, unavailable)| {
+            |status, origin: Option<&Arc<str>>, index: u32, event: Option<Event>, reason, (key, unavailable)| {
                 let record = piece.records.get(index as usize);
                 rejects += 1;
                 sorted
@@ -185,7 +185,8 @@ impl Source {
                         life: piece.life,
                         offset: record.offset,
                         seq: piece.seq(index),
-                        emitted_us: emitted_us.unwrap_or(record.timestamp_us()),
+                        emitted_us: event.map_or(record.timestamp_us(), |event| event.emitted_us),
+                        position: event.map_or(Position::NONE, |event| event.position),
                         reason,
                         key,
                         unavailable,
@@ -202,14 +203,7 @@ impl Source {
                 Ok((definition, prepared)) => {
                     for (row, Rejection { reason, key, unavailable }) in prepared.rejected {
                         let event = changes.events[row as usize];
-                        shelve(
-                            Status::Rejected,
-                            Some(origin),
-                            event.record,
-                            Some(event.emitted_us),
-                            reason,
-                            (key, unavailable),
-                        )?;
+                        shelve(Status::Rejected, Some(origin), event.record, Some(event), reason, (key, unavailable))?;
                     }
                     for (check, rows) in prepared.warnings {
                         *sorted.warnings.entry((origin.clone(), check)).or_default() += rows;
@@ -225,15 +219,8 @@ impl Source {
                 }
                 Err(reason) => {
                     let reason: Arc<str> = reason.as_str().into();
-                    for event in &changes.events {
-                        shelve(
-                            Status::Held,
-                            Some(origin),
-                            event.record,
-                            Some(event.emitted_us),
-                            reason.clone(),
-                            (None, None),
-                        )?;
+                    for &event in &changes.events {
+                        shelve(Status::Held, Some(origin), event.record, Some(event), reason.clone(), (None, None))?;
                     }
                 }
             }
