@@ -161,6 +161,8 @@ pub async fn rebuild(config: &Config, patience: Patience, table: &TableName) -> 
                 follower.ask_for_rebuild().await?;
                 return Ok(Rebuilt::ByItsWorker);
             }
+            // A rebuild leaves every version that it passed through as a dead row.
+            follower.compact().await?;
         }
         Layer::Gold => {
             let model = sluicebox_sql::models(config)?.into_iter().find(|model| model.table == *table);

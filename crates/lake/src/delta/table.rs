@@ -232,7 +232,8 @@ impl Table {
         Ok(Outcome::Committed)
     }
 
-    fn apply(&mut self, commit: &Commit) -> Result<()> {
+    /// Moves on by a commit that `read_commit` gave for the next version.
+    pub(crate) fn apply(&mut self, commit: &Commit) -> Result<()> {
         if let Some(metadata) = &commit.metadata {
             self.schema = metadata.schema()?;
             self.metadata = Some(metadata.clone());

@@ -125,6 +125,18 @@ impl Follower {
         self.commit(State { silver, bronze, replica }, true).await.map(Some)
     }
 
+    /// Compacts the table for as long as no other writer comes between.
+    pub async fn compact(&mut self) -> Result<()> {
+        while let Some(mut state) = self.state.take() {
+            let untidy = tidy::untidy(&state.replica.files, Pace::Easy, target_bytes(&self.lake));
+            if !untidy.is_empty() {
+                state.replica.rewrite(&state.silver, state.silver.schema(), &untidy).await?;
+                self.commit(state, false).await.map(drop)?;
+            }
+        }
+        Ok(())
+    }
+
     /// For when a worker commits faster than a rebuild can: whoever follows the table next rebuilds it.
     pub async fn ask_for_rebuild(&self) -> Result<()> {
         let mut silver = Table::open(&self.lake, &Layer::Silver.table(&self.name)).await?;
@@ -210,8 +222,14 @@ impl Follower {
     async fn read_news(&self, bronze: &mut Table) -> Result<News> {
         let mut news = News::default();
         while (news.bytes < self.step_bytes() || news.is_replay)
-            && let Some(commit) = bronze.advance().await?
+            && let Some(commit) = bronze.read_commit(bronze.next_version()).await?
         {
+            let replacement = commit.note::<Replacement>()?;
+            // Changes from before an expiry may need the expired rows, as proof that they are redeliveries.
+            if !news.added.is_empty() && commit.changes_data() && replacement.as_ref().is_some_and(|it| !it.is_replay) {
+                break;
+            }
+            bronze.apply(&commit)?;
             if !commit.is_ours() && commit.changes_data() {
                 let cause = format!(
                     "version {} changes its rows. Run `sluicebox audit`, and to go on with bronze as it is, `sluicebox rebuild silver.{}`",
@@ -222,7 +240,7 @@ impl Follower {
             let added = Replacement::fresh_files(&commit)?;
             news.bytes += added.iter().map(|file| file.size as usize).sum::<usize>();
             news.added.extend(added);
-            if let Some(replacement) = commit.note::<Replacement>()?.filter(|it| it.is_replay) {
+            if let Some(replacement) = replacement.filter(|it| it.is_replay) {
                 news.is_replay = true;
                 for (file, rows) in replacement.dropped {
                     news.bytes += rows.len() * file.size as usize / Stats::live_rows(&file).max(1) as usize;

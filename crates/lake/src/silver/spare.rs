@@ -97,15 +97,20 @@ fn unneeded(
     inherited: &HashSet<Position>,
     is_old: impl Fn(&Change) -> bool,
 ) -> Vec<Change> {
-    let outcome = |fold: &Fold| fold.heads().map(|(_, change)| (change.key, change.stamp)).collect::<KeyMap<_>>();
-    let fold = Fold::whole(set, floor);
     // The other half of a young delete may still be on its way, in another partition.
     let may_change_key = |it: &Change| inherited.contains(&it.stamp.position) || (it.op == Op::Delete && !is_old(it));
-    let (before, mut needed) = (outcome(&fold), fold.needed(may_change_key).into_iter());
+    let needs = |set: &ChangeSet| {
+        let (needed, mut by_key) = (Fold::whole(set, floor).needed(may_change_key), KeyMap::<Vec<Stamp>>::default());
+        for (change, _) in set.changes.iter().zip(&needed).filter(|(_, needed)| **needed) {
+            by_key.entry(change.key).or_default().push(change.stamp);
+        }
+        (needed.into_iter(), by_key)
+    };
+    let (mut needed, before) = needs(set);
     let mut spare: Vec<_> =
         set.changes.extract_if(.., |change| !needed.next().unwrap_or(true) && is_old(change)).collect();
     // An old change can also be the proof that a younger one is a redelivery. Its key then keeps everything.
-    let after = outcome(&Fold::whole(set, floor));
+    let (_, after) = needs(set);
     let moved: KeySet =
         before.keys().chain(after.keys()).filter(|key| before.get(*key) != after.get(*key)).copied().collect();
     spare.retain(|change| !moved.contains(&change.key));

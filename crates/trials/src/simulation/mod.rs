@@ -99,7 +99,9 @@ struct Simulation {
 impl Simulation {
     fn new(seed: u64, folder: &Path) -> Result<Self> {
         let mut rng = Rng::with_seed(seed);
-        let plan = judge::Plan { loosens: rng.u8(..3) == 0, expires: rng.u8(..4) == 0 };
+        let (loosens, expires) = (rng.u8(..3) == 0, rng.u8(..4) == 0);
+        // Retention outlasts Kafka's, so no replay can reach a record whose original has expired.
+        let plan = judge::Plan { loosens: loosens && !expires, expires };
         let write_mode = if rng.u8(..6) == 0 { "rewrite" } else { "deletion_vectors" };
         let config = |least: i64, mask: &str| {
             let check = format!("{{ name: funded, check: balance >= {least}, on_failure: reject }}");
@@ -173,8 +175,9 @@ impl Simulation {
     }
 
     async fn pass_hours(&mut self) -> Result<()> {
-        // Retention takes it that no partition lags behind the others for that long.
+        // Retention takes it that no partition lags, and no connector goes back, by that long.
         if self.plan.expires {
+            self.world.forget_log();
             let context = rig::context(self.configs[0].clone(), self.process()?.lake).await?;
             judge::read_all(Worker::start(context.clone()).await?, &self.world).await?;
             context.lake.settle().await;

@@ -105,6 +105,11 @@ impl World {
         what
     }
 
+    /// No restart of the connector goes back before this.
+    pub fn forget_log(&mut self) {
+        self.oldest = self.log.len();
+    }
+
     fn write(&mut self, table: &'static str, op: &'static str, id: i64, row: Value) {
         self.lsn += 10;
         self.log.push(Event { table, op, id, row, lsn: self.lsn });
