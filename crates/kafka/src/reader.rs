@@ -140,7 +140,8 @@ impl Reader {
         self.commands.send(command).ok();
     }
 
-    /// Takes the journal's positions. Newly assigned partitions start there, and the group learns those of `own`, for its lag.
+    /// Takes the journal's positions. Newly assigned partitions start there, and the group learns
+    /// those of `own`, for its lag.
     pub fn follow(&mut self, positions: Offsets, own: &BTreeSet<TopicPartition>) {
         let mut journal = self.journal.lock();
         if self.recommitted_at.elapsed() >= RECOMMIT_INTERVAL {

@@ -102,7 +102,8 @@ pub struct Origin {
     pub hold: Option<String>,
     /// Every column that a record has had while the table was held. The oldest held records may lack some.
     pub seen: BTreeSet<String>,
-    /// Columns that a config has masked while the table was held. A worker with an older config must not drain them in the clear.
+    /// Columns that a config has masked while the table was held. A worker with an older config
+    /// must not drain them in the clear.
     pub hidden: BTreeSet<String>,
 }
 
@@ -128,7 +129,8 @@ impl FileChange {
         self.add.iter().chain(&self.kept)
     }
 
-    /// Replaces a file by a copy without some rows. Bronze stays free of deletion vectors, so that any reader can read it.
+    /// Replaces a file by a copy without some rows. Bronze stays free of deletion vectors, so that
+    /// any reader can read it.
     pub async fn drop_rows(&mut self, table: &Table, file: &Add, rows: &RoaringBitmap) -> Result<()> {
         let gone = read_vector(table.lake(), table.name(), file).await? | rows;
         self.kept.extend(copy_rows(table, vec![(file, Rows::Except(&gone))]).await?);

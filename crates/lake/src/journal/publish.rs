@@ -61,7 +61,8 @@ impl Journal {
         self.targets.get(name)
     }
 
-    /// A table with all of the journal's entries, and with what other programs have committed, such as Spark's OPTIMIZE.
+    /// A table with all of the journal's entries, and with what other programs have committed, such
+    /// as Spark's OPTIMIZE.
     pub async fn latest(&mut self, name: &TableName) -> Result<Option<&Table>> {
         self.publish().await?;
         let Some(table) = self.targets.get_mut(name) else {

@@ -49,7 +49,8 @@ impl Replica {
         }
     }
 
-    /// Folds new rows of bronze, and refolds the keys in `unsettled`. `past` includes the new rows, and the floor their truncates.
+    /// Folds new rows of bronze, and refolds the keys in `unsettled`. `past` includes the new rows,
+    /// and the floor their truncates.
     pub async fn apply(
         &mut self,
         silver: &Table,

@@ -164,7 +164,8 @@ impl Followers {
         }
     }
 
-    /// Lets every follower do what it was woken for, and returns the troubles. Upkeep is cut short, which loses nothing.
+    /// Lets every follower do what it was woken for, and returns the troubles. Upkeep is cut short,
+    /// which loses nothing.
     pub async fn finish(mut self) -> Result<Vec<String>> {
         self.upkeep_tasks.shutdown().await;
         self.silver.clear();

@@ -1,4 +1,5 @@
-//! Recomputes the gold models whose inputs have changed. One that fails keeps its last good rows, and stops nothing else.
+//! Recomputes the gold models whose inputs have changed. One that fails keeps its last good rows,
+//! and stops nothing else.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -233,7 +233,8 @@ impl Worker {
         Ok(())
     }
 
-    /// Takes turns with the batches, twice to their once, so that other tables flow and the held one gains on its new records.
+    /// Takes turns with the batches, twice to their once, so that other tables flow and the held
+    /// one gains on its new records.
     async fn drain_holds(&mut self) -> Result<bool> {
         let mut is_draining = false;
         for index in (0..self.sources.len()).flat_map(|index| [index; 2]) {
