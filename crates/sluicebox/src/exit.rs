@@ -1,6 +1,6 @@
 //! Exit codes, which tell a bad config from a failed run.
 
-use std::process::ExitCode;
+use std::io::Write;
 
 use sluicebox_config::ConfigError;
 use sluicebox_pipeline::Error;
@@ -16,9 +16,16 @@ pub enum Exit {
     AuditFailed = 4,
 }
 
-impl From<Exit> for ExitCode {
-    fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
+impl Exit {
+    /// Ends the process without waiting for a call to a dead broker, and without exit handlers:
+    /// OpenSSL's frees what a Kafka thread in mid-handshake is still using.
+    pub fn now(self) -> ! {
+        std::io::stdout().flush().ok();
+        #[allow(unsafe_code)]
+        // SAFETY: `_exit` has no preconditions.
+        unsafe {
+            libc::_exit(self as i32)
+        }
     }
 }
 
